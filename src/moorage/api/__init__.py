@@ -1,0 +1,1 @@
+"""The native and agent HTTP APIs: thin edges over the services."""

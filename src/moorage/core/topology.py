@@ -1,0 +1,88 @@
+"""What a machine is made of, as plain data. Only online hardware appears, and an unknown value is None."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    """A physical core, identified by its sibling set: the kernel's core ids are sparse and repeat."""
+
+    cpus: tuple[int, ...]
+    socket: int | None = None
+    node: int | None = None
+    core_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HugePages:
+    size_kib: int
+    count: int
+
+    @property
+    def mib(self) -> int:
+        return self.size_kib * self.count // 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A NUMA node. `memory_mib` includes its huge pages."""
+
+    id: int
+    memory_mib: int
+    huge_pages: tuple[HugePages, ...] = ()
+
+    @property
+    def ordinary_mib(self) -> int:
+        return max(0, self.memory_mib - sum(pages.mib for pages in self.huge_pages))
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A PCI function other than a bridge. Addresses and ids are lower-case hex, padded as sysfs pads them."""
+
+    address: str
+    vendor_id: str | None = None
+    product_id: str | None = None
+    class_id: str | None = None
+    node: int | None = None
+    iommu_group: int | None = None
+    driver: str | None = None
+    parent: str | None = None
+    """For a virtual function, the address of its physical function."""
+    total_vfs: int | None = None
+    gpu: bool = False
+    model: str | None = None
+    host_use: str | None = None
+    """Why the host cannot do without it, such as "holds the root disk"."""
+
+    @property
+    def assignable(self) -> bool:
+        """libvirt and QEMU take 16-bit PCI domains only; Intel VMD makes wider ones."""
+        return len(self.address.partition(":")[0]) <= 4
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """Nodes are sorted by id, cores by their first CPU and devices by address."""
+
+    nodes: tuple[Node, ...]
+    cores: tuple[Core, ...]
+    memory_mib: int
+    """Summed before rounding, so it may be a little more than the sum over the nodes."""
+    devices: tuple[Device, ...] = ()
+    isolated_cpus: tuple[int, ...] = ()
+    arch: str | None = None
+    cpu_model: str | None = None
+    disk_gib: int | None = None
+    """Room for guests' disks."""
+
+    @property
+    def sockets(self) -> int | None:
+        return len({core.socket for core in self.cores} - {None}) or None
+
+    @property
+    def threads(self) -> int:
+        return sum(len(core.cpus) for core in self.cores)
+
+    def cores_on(self, node: int) -> tuple[Core, ...]:
+        return tuple(core for core in self.cores if core.node == node)

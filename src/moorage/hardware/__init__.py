@@ -1,0 +1,1 @@
+"""Readers that turn sysfs, hwloc XML and libvirt capabilities into a `Machine`."""

@@ -1,0 +1,1 @@
+"""Settings, composition and the ticker of `moorage serve`."""

@@ -1,0 +1,1 @@
+"""Simulated hosts on the real agent loop."""

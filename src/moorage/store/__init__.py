@@ -1,0 +1,1 @@
+"""Tables, migrations and the write lock. The only package that speaks SQL."""

@@ -1,0 +1,84 @@
+"""Hosts, as people see and change them."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from moorage.core.topology import Machine
+from moorage.wire.agent import Check
+from moorage.wire.base import Line, Order, Reply, Seconds, Time
+
+Mode = Literal["reservable", "on_demand", "mixed"]
+PropertyName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/-]{0,127}$")]
+
+
+class NewInvitation(Order):
+    mode: Mode = "reservable"
+    uses: Annotated[int, Field(ge=1, le=100_000)] = 1
+    valid_s: Seconds = 86_400
+
+
+class Invitation(Reply):
+    token: str
+    expires_at: Time
+
+
+class Share(Reply):
+    offered: int
+    free: int
+    """Not claimed at this moment."""
+
+
+class NodeRoom(Reply):
+    id: int
+    cores: Share
+    gpus: Share
+    memory_mib: Share
+
+
+class Host(Reply):
+    id: int
+    name: str
+    mode: Mode
+    online: bool
+    in_sync: bool
+    simulated: bool
+    cordoned: bool
+    fenced: bool
+    runs_vms: bool
+    properties: dict[str, str]
+    cpus: dict[str, list[int]]
+    """CPUs by function."""
+    nodes: list[NodeRoom]
+    cores: Share
+    gpus: Share
+    memory_mib: Share
+    disk_gib: Share
+
+
+class HostDevice(Reply):
+    address: str
+    model: str | None
+    node: int | None
+    gpu: bool
+    offered: bool
+    reason: str | None
+    """Why it is not offered."""
+
+
+class HostDetail(Host):
+    machine: Machine
+    devices: list[HostDevice]
+    preflight: list[Check]
+    agent_version: str
+    last_seen: Time | None
+
+
+class HostChange(Order):
+    mode: Mode | None = None
+    cordoned: bool | None = None
+    """A cordoned host takes no new work, and keeps what it has."""
+    properties: Annotated[dict[PropertyName, Line | None], Field(max_length=256)] = Field(
+        default_factory=dict
+    )
+    """Merged into those that the host has; null removes one."""

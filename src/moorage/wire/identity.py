@@ -1,0 +1,68 @@
+"""Projects, users and their tokens."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from moorage.wire.base import Line, Name, Order, Reply, Seconds, Time
+
+Role = Literal["admin", "member", "reader"]
+Password = Annotated[str, Field(min_length=8, max_length=1024)]
+
+
+class NewProject(Order):
+    name: Name
+
+
+class Project(Reply):
+    id: str
+    name: str
+
+
+class NewUser(Order):
+    name: Name
+    project: Line
+    role: Role = "member"
+    password: Password | None = None
+    """Without one, the user works with tokens alone."""
+
+
+class UserChange(Order):
+    """Users may change their own password; the rest is for administrators."""
+
+    role: Role | None = None
+    password: Password | None = None
+    enabled: bool | None = None
+
+
+class User(Reply):
+    id: str
+    name: str
+    project: str
+    role: Role
+    enabled: bool
+
+
+class NewToken(Order):
+    user: Line | None = None
+    """Left out: the caller."""
+    note: Line = ""
+    valid_s: Seconds | None = None
+
+
+class Token(Reply):
+    id: str
+    user: str
+    note: str
+    created_at: Time
+    expires_at: Time | None
+
+
+class IssuedToken(Token):
+    token: str
+    """Shown once: only its hash is stored."""
+
+
+class Login(Order):
+    user: Line
+    password: Annotated[str, Field(max_length=1024)]

@@ -1,0 +1,130 @@
+"""Booking: what is asked for, what is offered and what was given."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from moorage.wire.base import Line, Name, Order, Reply, Seconds, Time
+
+Count = Annotated[int, Field(ge=1, le=10_000)]
+LeaseState = Literal["pending", "active", "ending", "ended"]
+
+
+class Wish(Order):
+    """A shape, or with `hosts` whole hosts. What is left out gets a default that suits the host."""
+
+    gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
+    cores: Count | None = None
+    """Physical cores, with all their threads."""
+    memory_mib: Annotated[int, Field(ge=1, le=2**30)] | None = None
+    disk_gib: Annotated[int, Field(ge=1, le=2**24)] | None = None
+    hugepages: Literal["2M", "1G"] | None = None
+    isolated: bool = False
+    align: Literal["node", "socket", "any"] | None = None
+    """Left out: as few NUMA nodes as the host's hardware allows."""
+    count: Count | None = None
+    """Copies of the shape: all or none."""
+    hosts: Count | None = None
+    where: Annotated[str, Field(max_length=4096)] | None = None
+    """A filter on host properties, such as `rack=r1 and gpu_count>=4`, or Blazar's JSON."""
+    on: Annotated[list[Line], Field(max_length=1000)] = Field(default_factory=list)
+    """Only these hosts."""
+
+
+class TimedWish(Wish):
+    start: Time | Literal["now", "earliest"] = "now"
+    end: Time | None = None
+    length_s: Seconds | None = None
+    """Give either this or `end`."""
+    image: Line | None = None
+    """Start a VM from this image on each copy or host."""
+
+
+class Booking(TimedWish):
+    name: Name
+    project: Line | None = None
+    """Administrators may book for another project."""
+
+
+class Search(TimedWish):
+    name: Name = "my-lease"
+    """The name to put in the offers' commands."""
+    limit: Annotated[int, Field(ge=1, le=20)] = 3
+
+
+class Offer(Reply):
+    """Something that can be booked as the calendar stands."""
+
+    start: Time
+    end: Time
+    kind: Literal["as_asked", "later", "shorter", "across_nodes", "other_model"]
+    command: str
+    booking: Booking
+    """The same, as a body for `POST /v1/leases`."""
+
+
+class Offers(Reply):
+    offers: list[Offer]
+
+
+class Reason(Reply):
+    """One condition, and how many hosts it removed."""
+
+    code: str
+    hosts: int
+    message: str
+
+
+class Refusal(Reply):
+    """What an error with the code `capacity.busy` or `capacity.never` carries besides its message."""
+
+    reasons: list[Reason] = Field(default_factory=list)
+    offers: list[Offer] = Field(default_factory=list)
+
+
+class Placement(Reply):
+    host: str
+    nodes: list[int]
+    simulated: bool
+    whole_host: bool
+    gpus: int
+    gpu_model: str | None
+    cores: int
+    memory_mib: int
+    disk_gib: int
+    start: Time
+    end: Time
+    state: Literal["booked", "held", "releasing", "released"]
+    trouble: str | None
+    """Why this part may not get, or no longer has, what was booked."""
+    waiting: str | None
+    """Why this part has not started although it is due."""
+
+
+class Lease(Reply):
+    id: str
+    name: str
+    project: str
+    user: str
+    state: LeaseState
+    start: Time
+    end: Time
+    degraded: bool
+    placements: list[Placement]
+    vms: list[str]
+    created_at: Time
+
+
+class LeaseChange(Order):
+    """Rename, extend, shorten or move. A new `start` alone keeps the length."""
+
+    name: Name | None = None
+    start: Time | Literal["now"] | None = None
+    end: Time | None = None
+    longer_by_s: Seconds | None = None
+    shorter_by_s: Seconds | None = None
+
+
+class Swap(Order):
+    host: Line
+    """The failed host to give up for another."""
