@@ -1,0 +1,44 @@
+"""Every command of `moorage`. To add one, write its module and give it a line here."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    target: str
+    """`module:name` under `moorage.cli`: a function, or a `typer.Typer` of verbs. Imported only when run."""
+    summary: str
+
+
+SECTIONS: dict[str, dict[str, Command]] = {
+    "Book": {
+        "book": Command("book:book", "Book GPUs, cores or whole hosts"),
+        "find": Command("book:find", "Find the earliest windows in which a request fits"),
+        "lease": Command("lease:app", "List, extend, move and release leases"),
+        "vm": Command("vm:app", "Create, show, start and stop VMs"),
+        "image": Command("image:app", "Add and list the disk images that VMs start from"),
+    },
+    "Operate": {
+        "host": Command("host:app", "Invite, show and change hosts"),
+        "project": Command("project:app", "Add and list projects"),
+        "user": Command("user:app", "Add, list and change users"),
+        "token": Command("token:app", "Issue and revoke tokens"),
+        "events": Command("audit:events", "Show who changed what, and when"),
+        "doctor": Command("audit:doctor", "Check the ledger's invariants by brute force"),
+    },
+    "Sign in": {
+        "login": Command("login:login", "Sign in to a service, and remember it"),
+        "logout": Command("login:logout", "Forget the saved login"),
+        "whoami": Command("login:whoami", "Show who you are, and on which service"),
+    },
+    "Run": {
+        "demo": Command("demo:demo", "Run the service with a simulated GPU fleet"),
+        "serve": Command("serve:serve", "Run the service"),
+        "agent": Command("agent:agent", "Run the agent of this host"),
+        "sim": Command("sim:sim", "Run simulated hosts"),
+    },
+    "Without a server": {
+        "inspect": Command("inspect:inspect", "Show a machine's NUMA nodes, cores and devices"),
+    },
+}
+
+COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}

@@ -1,0 +1,53 @@
+"""Loads one command's module, and lets Typer parse the rest of the line."""
+
+import importlib
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from moorage.cli.commands import COMMANDS
+from moorage.cli.usage import WrongUsage
+from moorage.core.errors import MoorageError, did_you_mean
+
+
+def invoke(name: str, words: list[str], as_json: bool) -> int:
+    command, title = load(name), f"moorage {name}"
+    while isinstance(command, TyperGroup) and words[:1] not in (["--help"], ["-h"]):
+        verb = _verb(command, title, words)
+        command, title, words = command.commands[verb], f"{title} {verb}", words[1:]
+    if as_json and any("--json" in parameter.opts for parameter in command.params):
+        words = ["--json", *words]
+    try:
+        with command.make_context(title, words, help_option_names=["--help", "-h"]) as context:
+            command.invoke(context)
+    except typer.Exit as done:
+        return done.exit_code
+    except typer.Abort:
+        raise MoorageError("cancelled", "Cancelled.", "Nothing was changed.") from None
+    except typer.TyperException as error:
+        raise WrongUsage(error.format_message(), f"See `{title} --help`.") from None
+    return 0
+
+
+def load(name: str) -> Any:
+    """The parser of one command. Typer keeps its type private."""
+    module, _, attribute = COMMANDS[name].target.partition(":")
+    target = getattr(importlib.import_module(f"moorage.cli.{module}"), attribute)
+    root = typer.Typer(add_completion=False, rich_markup_mode=None)
+    if isinstance(target, typer.Typer):
+        root.add_typer(target, name=name, help=target.info.help or f"{COMMANDS[name].summary}.")
+    else:
+        root.command(name)(target)
+    return typer.main.get_group(root).commands[name]
+
+
+def _verb(group: TyperGroup, title: str, words: list[str]) -> str:
+    choices = f"Choose one of: {', '.join(group.commands)}."
+    if not words or words[0].startswith("-"):
+        raise WrongUsage(f"`{title}` needs a command.", choices)
+    if words[0] not in group.commands:
+        raise WrongUsage(
+            f"`{title}` has no command '{words[0]}'.", did_you_mean(words[0], group.commands) + choices
+        )
+    return words[0]

@@ -1,0 +1,123 @@
+"""The entry point: picks the command, loads only that one, and turns every failure into a message."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from moorage.cli.commands import COMMANDS, SECTIONS
+from moorage.cli.usage import WrongUsage
+from moorage.core.errors import MoorageError, did_you_mean
+
+# As a shell reports a process that these signals ended.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A log file must show a long-running command's lines as they come, in any locale.
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = PIPE_CLOSED
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit status."""
+    words, as_json = _take_json_flag(list(arguments))
+    try:
+        return _dispatch(words, as_json)
+    except BrokenPipeError:
+        raise
+    except MoorageError as error:
+        return _fail(error, as_json)
+    except Exception as error:
+        if os.environ.get("MOORAGE_DEBUG"):
+            raise
+        return _fail(_unexpected(error), as_json)
+
+
+def _take_json_flag(words: list[str]) -> tuple[list[str], bool]:
+    """Read before all else, so that even a line that does not parse fails in JSON."""
+    end = words.index("--") if "--" in words else len(words)
+    return [word for word in words[:end] if word != "--json"] + words[end:], "--json" in words[:end]
+
+
+def _dispatch(words: list[str], as_json: bool) -> int:
+    match words:
+        case [] | ["--help" | "-h", *_] | ["help"]:
+            print(_overview())
+            return 0
+        case ["--version" | "version", *_]:
+            from importlib.metadata import version
+
+            number = version("moorage")
+            print(json.dumps({"version": number}) if as_json else f"moorage {number}")
+            return 0
+        case ["help", *topic]:
+            return _dispatch([*topic, "--help"], as_json)
+        case [name, *rest] if name in COMMANDS:
+            from moorage.cli.invocation import invoke
+
+            return invoke(name, rest, as_json)
+    if words[0].startswith("-"):
+        raise WrongUsage(
+            f"No such option before a command: {words[0]}.", "Put options after the command that takes them."
+        )
+    raise WrongUsage(
+        f"There is no command '{words[0]}'.",
+        f"{did_you_mean(words[0], COMMANDS)}`moorage --help` lists the commands.",
+    )
+
+
+def _overview() -> str:
+    width = max(map(len, COMMANDS))
+    lines = [
+        "Usage: moorage COMMAND [OPTIONS]",
+        "",
+        "Book GPUs, pinned cores or whole KVM hosts, and get a VM whose hardware is aligned as promised.",
+    ]
+    for title, section in SECTIONS.items():
+        lines += ["", f"{title}:"]
+        lines += [f"  {name:{width}}  {command.summary}" for name, command in section.items()]
+    lines += [
+        "",
+        "Options:",
+        f"  {'--json':{width}}  Print one JSON document",
+        f"  {'--help':{width}}  Explain a command, as in `moorage book --help`",
+        f"  {'--version':{width}}  Print the version",
+        "",
+        "New here? `moorage demo` needs no hardware and no set-up.",
+    ]
+    return "\n".join(lines)
+
+
+def _unexpected(error: Exception) -> MoorageError:
+    if isinstance(error, OSError) and error.filename:
+        return MoorageError(
+            "file.unusable",
+            f"Cannot use {error.filename}: {error.strerror}.",
+            "Check the path, its permissions and the room on its disk.",
+        )
+    return MoorageError(
+        "internal",
+        f"Unexpected {type(error).__name__}: {error}",
+        "This is a fault in Moorage. Please report it, with what MOORAGE_DEBUG=1 prints.",
+    )
+
+
+def _fail(error: MoorageError, as_json: bool) -> int:
+    from moorage.cli.output import show_error
+
+    show_error(error, as_json)
+    return 2 if isinstance(error, WrongUsage) else 1

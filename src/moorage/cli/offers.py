@@ -1,0 +1,30 @@
+"""Offers and refusals, as lines that can be pasted."""
+
+from collections.abc import Callable, Sequence
+
+from moorage.cli.output import command, dim, local_window, note
+from moorage.core.errors import MoorageError
+from moorage.wire.leases import Offer, Refusal
+
+_KINDS = {
+    "later": "Later: ",
+    "shorter": "Shorter: ",
+    "across_nodes": "Across NUMA nodes: ",
+    "other_model": "Another GPU model: ",
+}
+
+
+def show_offers(offers: Sequence[Offer], write: Callable[..., None]) -> None:
+    for offer in offers:
+        write()
+        # A shell comment, so that pasting both lines does no harm.
+        write("  ", dim(f"# {_KINDS.get(offer.kind, '')}{local_window(offer.start, offer.end)}"))
+        write("  ", command(offer.command))
+
+
+def show_refusal(error: MoorageError) -> None:
+    refusal = Refusal.model_validate(error.details)
+    for reason in refusal.reasons:
+        note("  - ", reason.message)
+    note(error.hint)
+    show_offers(refusal.offers, note)

@@ -1,0 +1,191 @@
+"""What commands print: one JSON document, or lines and tables for people.
+
+Text is never read as markup, never carries control characters to the terminal, and is never wrapped or cut,
+so that a name or a command can always be pasted. To colour something, pass a `rich.text.Text`.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, TextIO, TypeVar
+
+import typer
+from pydantic_core import to_jsonable_python
+from rich.cells import cell_len
+from rich.text import Text
+
+from moorage.core.clock import DAY, HOUR, MINUTE, Instant, length_text
+from moorage.core.errors import MoorageError
+
+T = TypeVar("T")
+Part = str | Text
+Cell = Part | int | None
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+_STATE_STYLES = {
+    **dict.fromkeys(("active", "running", "online", "held", "ok"), "green"),
+    **dict.fromkeys(("pending", "starting", "ending", "booked", "releasing", "cordoned"), "yellow"),
+    **dict.fromkeys(("error", "degraded", "offline", "fenced", "failed"), "red"),
+    **dict.fromkeys(("ended", "stopped", "released"), "dim"),
+}
+
+
+def emit(value: T, as_json: bool, show: Callable[[T], None]) -> None:
+    """Print a command's result. `value` is made of wire models, dataclasses, lists and dicts."""
+    if as_json:
+        print_json(value)
+    else:
+        show(value)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def say(*parts: Part) -> None:
+    """One line on standard output."""
+    _write(sys.stdout, [Text.assemble(*parts)])
+
+
+def note(*parts: Part) -> None:
+    """One line on standard error, for progress and asides: it leaves JSON and pipes intact."""
+    _write(sys.stderr, [Text.assemble(*parts)])
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, empty: str = "", indent: int = 0
+) -> None:
+    """Aligned columns, or the sentence `empty` when there are no rows."""
+    body = list(rows)
+    if body:
+        _write(sys.stdout, _columns([[bold(header.upper()) for header in headers], *body], indent))
+    elif empty:
+        say(empty)
+
+
+def fields(rows: Mapping[str, Cell], *, indent: int = 2) -> None:
+    """Labelled values, one to a line. Those that are None are left out."""
+    known = [(dim(label), value) for label, value in rows.items() if value is not None]
+    _write(sys.stdout, _columns(known, indent))
+
+
+def show_error(error: MoorageError, as_json: bool) -> None:
+    if as_json:
+        print_json(error.as_json())
+        return
+    first, *rest = error.message.splitlines() or [""]
+    note(Text("Error: ", "bold red"), first)
+    for line in rest:
+        note(line)
+    if error.details.get("reasons") or error.details.get("offers"):
+        from moorage.cli.offers import show_refusal
+
+        show_refusal(error)
+    else:
+        for line in error.hint.splitlines():
+            note(line)
+
+
+def _columns(rows: Sequence[Sequence[Cell]], indent: int) -> list[Text]:
+    cells = [[_text(cell) for cell in row] for row in rows]
+    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        line = Text(" " * indent)
+        for cell, width in zip(row, widths, strict=True):
+            line.append_text(cell).append(" " * (width - cell_len(cell.plain) + 2))
+        line.rstrip()
+        lines.append(line)
+    return lines
+
+
+def _text(cell: Cell) -> Text:
+    if cell is None:
+        return dim("-")
+    return _harmless(cell if isinstance(cell, Text) else Text(str(cell)))
+
+
+def _harmless(text: Text) -> Text:
+    if text.plain.isprintable():
+        return text
+    # One character for one, so that the styles stay where they were.
+    plain = "".join(char if char.isprintable() else "\N{REPLACEMENT CHARACTER}" for char in text.plain)
+    return Text(plain, text.style, spans=text.spans)
+
+
+def _write(stream: TextIO, lines: Iterable[Text]) -> None:
+    if stream.isatty():
+        from rich.console import Console
+
+        console = Console(file=stream, soft_wrap=True)
+        for line in lines:
+            console.print(_harmless(line))
+    else:
+        stream.writelines(f"{_harmless(line).plain}\n" for line in lines)
+        stream.flush()
+
+
+def bold(text: str) -> Text:
+    return Text(text, "bold")
+
+
+def dim(text: str) -> Text:
+    return Text(text, "dim")
+
+
+def command(line: str) -> Text:
+    return Text(line, "cyan")
+
+
+def state(word: str) -> Text:
+    return Text(word, _STATE_STYLES.get(word, ""))
+
+
+def labelled(name: str, simulated: bool) -> Text:
+    """A host's name. Nobody may take a simulated host for a real one."""
+    return Text.assemble(name, (" (simulated)", "magenta") if simulated else "")
+
+
+def local_time(instant: Instant, *, seconds: bool = False) -> str:
+    """`2027-03-04 09:00`, in the zone of TZ, and as the command line reads it."""
+    return datetime.fromtimestamp(instant).strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")
+
+
+def local_window(start: Instant, end: Instant) -> str:
+    """`Thu 2027-03-04 09:00 to 15:00 CET (6h)`, with the end's date and the start's zone if they differ."""
+    first, last = (datetime.fromtimestamp(instant).astimezone() for instant in (start, end))
+    clock = "%H:%M:%S" if end - start < 10 * MINUTE else "%H:%M"
+    zone = "" if first.tzname() == last.tzname() else " %Z"
+    day = "" if first.date() == last.date() else "%a %Y-%m-%d "
+    return f"{first:%a %Y-%m-%d {clock}{zone}} to {last:{day}{clock} %Z} ({length_text(end - start)})"
+
+
+def about(seconds: int) -> str:
+    """A length to its two largest units, such as `1d3h`."""
+    step = HOUR if seconds >= DAY else MINUTE if seconds >= HOUR else 1
+    return length_text(round(seconds / step) * step)
+
+
+def size(mib: float) -> str:
+    """`1.5 GiB`: rounded for reading. `core.sizes.size_text` is exact."""
+    for unit, unit_mib in (("TiB", 1024**2), ("GiB", 1024), ("MiB", 1), ("KiB", 1 / 1024)):
+        if mib >= unit_mib:
+            return f"{mib / unit_mib:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{round(mib * 1024**2)} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-3,8`, as the kernel lists CPUs."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

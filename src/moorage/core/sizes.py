@@ -1,0 +1,84 @@
+"""Sizes and lengths of time, as people write them. Every size is binary: 1G is 1024M."""
+
+import math
+import re
+from fractions import Fraction
+
+from moorage.core.clock import DAY, HOUR, MINUTE
+from moorage.core.errors import Invalid
+
+LARGEST_MIB = 2**34
+LONGEST_S = 100 * 366 * DAY
+
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
+_SIZE = re.compile(rf"(-?{_NUMBER})\s*(?:([kmgtp])(?:i?b?)|(b))?")
+_MIB: dict[str, Fraction | int] = {
+    "b": Fraction(1, 2**20),
+    "k": Fraction(1, 2**10),
+    "m": 1,
+    "g": 2**10,
+    "t": 2**20,
+    "p": 2**30,
+}
+
+_LENGTH_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
+_SECONDS = {
+    **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+}
+
+
+def parse_size_mib(text: str) -> int:
+    """`512M`, `1.5G`, `200GiB` or `200 gb`. A part of a MiB rounds up, so it is never too little."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise _bad_size(f"'{text}' is not a size.")
+    number, unit = Fraction(match[1]), match[2] or match[3]
+    if number <= 0:
+        raise _bad_size(f"A size must be more than zero, and '{text}' is not.")
+    if not unit:
+        raise _bad_size(f"The size '{text}' has no unit.", f"Add one, as in {match[1]}M or {match[1]}G.")
+    mib = number * _MIB[unit]
+    if not 1 <= mib <= LARGEST_MIB:
+        raise _bad_size(f"The size '{text}' is not between 1M and {size_text(LARGEST_MIB)}.")
+    return math.ceil(mib)
+
+
+def size_text(mib: int) -> str:
+    """The size in the largest unit that is exact."""
+    for unit, unit_mib in (("T", 2**20), ("G", 2**10)):
+        if mib and mib % unit_mib == 0:
+            return f"{mib // unit_mib}{unit}"
+    return f"{mib}M"
+
+
+def parse_length_s(text: str) -> int:
+    """`90s`, `30m`, `1.5h` or `1d12h`. A day is 24 hours, whatever the clocks do."""
+    words = text.strip().lower()
+    negative, words = words.startswith("-"), words.removeprefix("-")
+    if re.fullmatch(_NUMBER, words):
+        if Fraction(words) and not negative:
+            raise _bad_length(f"The length '{text}' has no unit.", f"Add one, as in {words}m or {words}h.")
+        words += "s"
+    parts = _LENGTH_PART.findall(words)
+    if not parts or _LENGTH_PART.sub("", words) or any(unit not in _SECONDS for _, unit in parts):
+        raise _bad_length(f"'{text}' is not a length of time.")
+    seconds = sum(Fraction(number) * _SECONDS[unit] for number, unit in parts)
+    if negative or not seconds:
+        raise _bad_length(f"A length of time must be more than zero, and '{text}' is not.")
+    if seconds % 1:
+        raise _bad_length(f"'{text}' is not a whole number of seconds.")
+    if seconds > LONGEST_S:
+        raise _bad_length(f"'{text}' is longer than 100 years.")
+    return int(seconds)
+
+
+def _bad_size(message: str, hint: str = "Write a number and a unit, as in 512M, 200G or 1.5T.") -> Invalid:
+    return Invalid("size.invalid", message, hint)
+
+
+def _bad_length(message: str, hint: str = "Write it like 90s, 30m, 24h, 7d or 1d12h.") -> Invalid:
+    return Invalid("length.invalid", message, hint)
