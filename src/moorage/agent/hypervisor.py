@@ -1,0 +1,75 @@
+"""The lowest seam: what the agent needs of libvirt, and all that a simulation replaces."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from moorage.core.layout import Layout
+from moorage.wire.agent import DesiredVm, ForeignVm, ImageFile
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """The hardware that a guest runs on. Emulator threads are left out: they may sit on the host's cores."""
+
+    cpus: frozenset[int] = frozenset()
+    devices: frozenset[str] = frozenset()
+    shared: bool = False
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        return cls(
+            cpus=frozenset(cpu for vcpu in layout.vcpus for cpu in vcpu.cpus),
+            devices=frozenset(device.address for device in layout.devices),
+            shared=layout.shared,
+        )
+
+    def clash(self, other: "Holding") -> str | None:
+        """Name something that both hold, and that only one may."""
+        if devices := self.devices & other.devices:
+            return f"device {min(devices)}"
+        if (cpus := self.cpus & other.cpus) and not (self.shared and other.shared):
+            return f"CPU {min(cpus)}"
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Domain:
+    """A guest of this agent's that has a process, even a paused or dying one."""
+
+    boot: int
+    holding: Holding
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    host_boot: str
+    """Changes when the host reboots, which tells a guest that was cut down from one that powered off."""
+    domains: Mapping[str, Domain]
+    disks: frozenset[str]
+    images: frozenset[str]
+    foreign: tuple[ForeignVm, ...]
+
+
+class Hypervisor(Protocol):
+    """VMs are named by their ids. Calls come from several threads, and none may wait on another VM's.
+
+    A call raises `Unavailable` if the hypervisor cannot be reached, and `Conflict` if it refuses.
+    """
+
+    def survey(self) -> Survey: ...
+
+    def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
+        """Keep an image, whole and verified, or not at all."""
+
+    def start(self, vm: DesiredVm, layout: Layout) -> None:
+        """Boot a guest, making its disk if it has none. A refusal leaves nothing new behind."""
+
+    def shut_down(self, vm_id: str) -> None:
+        """Press the power button, which the guest may ignore. Does nothing if it is off."""
+
+    def destroy(self, vm_id: str) -> None:
+        """Cut the power, and keep the disk. Does nothing if the guest is off."""
+
+    def delete(self, vm_id: str) -> None:
+        """Remove the disk of a guest that is off, if it has one."""

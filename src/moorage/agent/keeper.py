@@ -1,0 +1,206 @@
+"""Carries out plans, and keeps the record of what was desired and done.
+
+Its lock is never held across I/O, so no slow disk, hypervisor or network can delay a decision to stop.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from structlog.typing import FilteringBoundLogger
+
+from moorage.agent import folder
+from moorage.agent.guests import Desired, Guest, as_reported, boot_is_due, observe, take_up
+from moorage.agent.hypervisor import Holding, Hypervisor, Survey
+from moorage.agent.plan import Delete, Destroy, Fetch, Forgo, Reprieve, Seen, ShutDown, Start, Step, plan
+from moorage.core.clock import Clock
+from moorage.core.errors import MoorageError, Unavailable
+from moorage.wire.agent import DesiredState, Facts, ImageFile, Report
+
+Job = Fetch | Start | ShutDown | Destroy | Delete
+"""The steps that reach the hypervisor. The others change only the record."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    desired: Desired = field(default_factory=Desired)
+    guests: Mapping[str, Guest] = field(default_factory=dict)
+
+
+class Keeper:
+    def __init__(
+        self,
+        file: Path,
+        hypervisor: Hypervisor,
+        download: Callable[[ImageFile], Iterable[bytes]],
+        clock: Clock,
+        log: FilteringBoundLogger,
+        *,
+        read_only: bool,
+    ) -> None:
+        self._file = file
+        self._hypervisor = hypervisor
+        self._download = download
+        self._clock = clock
+        self._log = log
+        self._read_only = read_only
+        self._saving = threading.Lock()
+        self._saved = folder.load(file, Record) or Record()
+        self._closed = False
+        self._lock = threading.Lock()
+        self._desired = self._saved.desired
+        self._guests = dict(self._saved.guests)
+        self._survey: Survey | None = None
+        self._working: set[Job] = set()
+        self._unseen: set[Job] = set()
+        """Jobs that are over, but whose effect no survey has shown yet."""
+
+    @property
+    def desired(self) -> Desired:
+        return self._desired
+
+    def take_up(self, state: DesiredState) -> bool:
+        with self._lock:
+            desired = take_up(self._desired, state, self._guests)
+            self._desired = desired or self._desired
+        return desired is not None
+
+    def look(self) -> None:
+        """Survey the host. Raises `MoorageError` if the hypervisor cannot be asked."""
+        with self._lock:
+            over = set(self._unseen)
+        survey = None
+        try:
+            survey = self._hypervisor.survey()
+        finally:
+            with self._lock:
+                self._unseen -= over
+                self._survey = survey
+                if survey:
+                    busy = {_subject(job) for job in self._working | self._unseen}
+                    self._guests = observe(self._guests, survey, self._desired, busy)
+
+    def report(self, facts: Facts) -> Report:
+        with self._lock:
+            return Report(
+                epoch=self._desired.epoch,
+                revision=self._desired.revision,
+                facts=facts,
+                vms=as_reported(self._desired, self._guests) if self._survey else None,
+                foreign=list(self._survey.foreign) if self._survey else [],
+            )
+
+    def begin(self, *, in_touch: bool, but: Iterable[Job] = ()) -> tuple[list[Job], float]:
+        """Plan, and put the steps on record. Returns the new jobs, each to `perform` and `finish`, and
+        when to plan again."""
+        with self._lock:
+            now = self._clock()
+            images = self._survey.images if self._survey else frozenset()
+            seen = Seen(self._guests, images, in_touch and self._survey is not None, self._read_only)
+            planned = plan(self._desired, seen, now)
+            taken = self._working.union(self._unseen, but)
+            steps = [step for step in planned.steps if step not in taken and not self._must_wait(step)]
+            for step in steps:
+                self._note(step, now)
+            jobs = [step for step in steps if isinstance(step, Job)]
+            self._working.update(jobs)
+        return jobs, planned.wake_at
+
+    def perform(self, job: Job) -> Exception | None:
+        """Do a job, and return why it failed, if it did. `Unavailable` is no verdict: it is tried again."""
+        try:
+            self._act(job)
+        except Exception as error:
+            foreseen = isinstance(error, MoorageError)
+            self._log.warning(
+                f"{_VERBS[type(job)]} failed", of=_subject(job), reason=str(error), exc_info=not foreseen
+            )
+            if not isinstance(error, Unavailable):
+                self._blame(job, str(error) if foreseen else repr(error))
+            return error
+        self._log.info(_VERBS[type(job)], of=_subject(job))
+        return None
+
+    def finish(self, job: Job, *, failed: bool) -> None:
+        """A failed job may be planned again at once, but for a start: that may have left a process."""
+        with self._lock:
+            self._working.remove(job)
+            if not failed or isinstance(job, Start):
+                self._unseen.add(job)
+
+    def save(self) -> None:
+        with self._saving:
+            with self._lock:
+                record = Record(self._desired, dict(self._guests))
+            if record != self._saved and not self._closed:
+                folder.save(self._file, record)
+                self._saved = record
+
+    def close(self) -> None:
+        """Write no more: the folder may pass to another agent while a late thread is still here."""
+        with self._saving:
+            self._closed = True
+
+    def _must_wait(self, step: Step) -> bool:
+        """A guest is neither started nor deleted while an earlier job on it may still take effect."""
+        jobs = self._working | self._unseen
+        return isinstance(step, Start | Delete) and any(_subject(job) == _subject(step) for job in jobs)
+
+    def _note(self, step: Step, now: float) -> None:
+        match step:
+            case Start(vm, layout):
+                host_boot = self._survey.host_boot if self._survey else None
+                self._guests[vm.id] = Guest("starting", vm.boot, Holding.of(layout), host_boot)
+            case Forgo(vm_id, boot, error):
+                self._guests[vm_id] = Guest("error" if error else "stopped", boot, error=error)
+            case ShutDown(vm_id):
+                self._guests[vm_id] = replace(self._guests[vm_id], asked_to_stop_at=now)
+            case Reprieve(vm_id):
+                self._guests[vm_id] = replace(self._guests[vm_id], asked_to_stop_at=None)
+
+    def _act(self, job: Job) -> None:
+        match job:
+            case Fetch(image):
+                self._hypervisor.store_image(image, self._download(image))
+            case Start(vm, layout):
+                # A guest must never run without its end being on disk.
+                self.save()
+                self._hypervisor.start(vm, layout)
+                with self._lock:
+                    self._guests[vm.id] = replace(self._guests[vm.id], state="running")
+            case ShutDown(vm_id):
+                self._hypervisor.shut_down(vm_id)
+            case Destroy(vm_id):
+                self._hypervisor.destroy(vm_id)
+            case Delete(vm_id):
+                self._hypervisor.delete(vm_id)
+
+    def _blame(self, job: Job, reason: str) -> None:
+        """Fail the boots that depended on a job."""
+        with self._lock:
+            if isinstance(job, Start):
+                self._guests[job.vm.id] = replace(self._guests[job.vm.id], error=reason)
+            elif isinstance(job, Fetch):
+                for vm in self._desired.vms.values():
+                    if vm.image == job.image and boot_is_due(vm, self._guests.get(vm.id)):
+                        self._note(Forgo(vm.id, vm.boot, reason), self._clock())
+
+
+_VERBS = {
+    Fetch: "image fetch",
+    Start: "start",
+    ShutDown: "shutdown",
+    Destroy: "forced stop",
+    Delete: "delete",
+}
+
+
+def _subject(job: Job) -> str:
+    match job:
+        case Fetch(image):
+            return image.sha256
+        case Start(vm):
+            return vm.id
+        case _:
+            return job.vm_id

@@ -1,0 +1,190 @@
+"""The agent: poll the service, converge the host, report what is seen."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import structlog
+
+from moorage.agent.hypervisor import Hypervisor
+from moorage.agent.keeper import Job, Keeper
+from moorage.agent.plan import Fetch, Start
+from moorage.client.connection import Connection, path
+from moorage.core.clock import Clock
+from moorage.core.errors import MoorageError, Unavailable
+from moorage.wire.agent import POLL_SECONDS, DesiredState, Facts, ImageFile, Report
+
+RETRY_SECONDS = 1.0
+REFETCH_SECONDS = 60.0
+"""An image that was damaged or did not fit is not worth downloading again at once."""
+FIRST_ANSWER_SECONDS = 2.0
+"""How long a new agent waits for news before it acts on old ends: a lease may have been extended."""
+NAP_SECONDS = 0.5
+"""Sleeps are cut into naps, since the wall clock can jump past an end."""
+
+
+class Agent:
+    """Drive it with `run`, or without threads by calling `step`, but not both."""
+
+    def __init__(
+        self,
+        name: str,
+        data: Path,
+        connection: Connection,
+        hypervisor: Hypervisor,
+        facts: Callable[[], Facts],
+        clock: Clock = time.time,
+    ) -> None:
+        self._connection = connection
+        self._facts = facts
+        self._clock = clock
+        self._log = structlog.get_logger().bind(host=name)
+        self._keeper = Keeper(
+            data / "state.json", hypervisor, self._download, clock, self._log, read_only=facts().read_only
+        )
+        self._in_touch = False
+        self._connections = 0
+        self._reported: tuple[int, Report] | None = None
+        self._troubles: dict[str, str] = {}
+        self._polled = threading.Event()
+        self._plan_again = threading.Event()
+        self._look_again = threading.Event()
+
+    def step(self) -> None:
+        """Poll once without waiting, converge and report. A failed poll is raised after converging."""
+        try:
+            self._poll(wait_s=0)
+        finally:
+            self._converge()
+        self._report()
+
+    def run(self, stop: threading.Event, look_every_s: float = 1.0) -> None:
+        """Work until `stop` is set, and leave the guests running.
+
+        This thread only watches the clock and hands out jobs. Whatever can block has a thread of its own:
+        the poll, which is the heartbeat; looking and reporting; and each job.
+        """
+        _spawn(self._keep_polling, stop)
+        _spawn(self._keep_looking, stop, look_every_s)
+        self._polled.wait(FIRST_ANSWER_SECONDS)
+        try:
+            while not stop.is_set():
+                self._plan_again.clear()
+                jobs, wake_at = self._keeper.begin(in_touch=self._in_touch)
+                for job in jobs:
+                    _spawn(self._work, job, stop)
+                self._plan_again.wait(min(NAP_SECONDS, wake_at - self._clock()))
+        finally:
+            self._look_again.set()
+            self._save()
+            self._keeper.close()
+
+    def _converge(self) -> None:
+        tried: list[Job] = []
+        while True:
+            self._look()
+            jobs, _ = self._keeper.begin(in_touch=self._in_touch, but=tried)
+            if not jobs:
+                break
+            for job in jobs:
+                self._keeper.finish(job, failed=self._keeper.perform(job) is not None)
+            tried += jobs
+        self._save()
+
+    def _keep_polling(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            with self._surviving("poll"):
+                self._poll(wait_s=POLL_SECONDS if self._in_touch else 0)
+            self._polled.set()
+            self._plan_again.set()
+            self._look_again.set()
+            self._save()
+            if not self._in_touch:
+                stop.wait(RETRY_SECONDS)
+
+    def _keep_looking(self, stop: threading.Event, every_s: float) -> None:
+        while not stop.is_set():
+            self._look_again.clear()
+            self._look()
+            self._plan_again.set()
+            self._save()
+            if self._in_touch:
+                with self._surviving("report"):
+                    self._report()
+            self._look_again.wait(RETRY_SECONDS if "report" in self._troubles else every_s)
+
+    def _work(self, job: Job, stop: threading.Event) -> None:
+        failure = self._keeper.perform(job)
+        if isinstance(failure, Unavailable) or (failure and not isinstance(job, Start)):
+            self._look_again.set()
+            hopeless = isinstance(job, Fetch) and not isinstance(failure, Unavailable)
+            stop.wait(REFETCH_SECONDS if hopeless else RETRY_SECONDS)
+        self._keeper.finish(job, failed=failure is not None)
+        self._plan_again.set()
+        self._look_again.set()
+
+    def _poll(self, wait_s: int) -> None:
+        known = self._keeper.desired
+        query = {"epoch": known.epoch, "revision": known.revision, "wait": wait_s}
+        try:
+            response = self._connection.send("GET", path("agent", "desired"), query=query)
+            if response.status_code != 204:
+                self._take_up(self._connection.read(response, DesiredState))
+        except BaseException:
+            self._in_touch = False
+            raise
+        if not self._in_touch:
+            self._connections += 1
+            self._in_touch = True
+
+    def _take_up(self, state: DesiredState) -> None:
+        if not self._keeper.take_up(state):
+            raise Unavailable(
+                "agent.older_revision",
+                f"The service sent revision {state.revision}, "
+                f"but this host has already taken up {self._keeper.desired.revision}.",
+                "If its database was put back by hand, use `moorage restore`, which begins a new epoch.",
+            )
+
+    def _report(self) -> None:
+        news = (self._connections, self._keeper.report(self._facts()))
+        if news != self._reported:
+            # The service may store a report whose answer is lost, so after a failure nothing is assumed.
+            self._reported = None
+            self._connection.send("POST", path("agent", "report"), news[1])
+            self._reported = news
+
+    def _look(self) -> None:
+        with self._surviving("survey"):
+            self._keeper.look()
+
+    def _save(self) -> None:
+        with self._surviving("save"):
+            self._keeper.save()
+
+    def _download(self, image: ImageFile) -> Iterator[bytes]:
+        with self._connection.stream("GET", path("agent", "images", image.sha256)) as response:
+            yield from response.iter_bytes(1 << 20)
+
+    @contextmanager
+    def _surviving(self, duty: str) -> Iterator[None]:
+        """Outlive any failure of a duty, as guests must still be stopped. Each new reason is logged once."""
+        try:
+            yield
+        except Exception as error:
+            reason = f"{error.message} {error.hint}" if isinstance(error, MoorageError) else repr(error)
+            if self._troubles.get(duty) != reason:
+                self._log.warning(
+                    f"{duty} failed", reason=reason, exc_info=not isinstance(error, MoorageError)
+                )
+            self._troubles[duty] = reason
+        else:
+            if self._troubles.pop(duty, None):
+                self._log.info(f"{duty} works again")
+
+
+def _spawn(work: Callable[..., None], *arguments: object) -> None:
+    """Daemon threads, because a hanging call must not keep the process from ending."""
+    threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -1,0 +1,53 @@
+"""A simulated host: the real agent on a described machine and a simulated hypervisor."""
+
+import time
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import httpx2
+
+from moorage.agent import folder
+from moorage.agent.enrolment import enrol
+from moorage.agent.loop import Agent
+from moorage.core.clock import Clock
+from moorage.core.topology import Machine
+from moorage.sim.hypervisor import SimulatedHypervisor
+from moorage.wire.agent import Check, Facts, JoinToken
+
+DEFAULT_DISK_GIB = 1024
+
+_VERSION = version("moorage")
+_PREFLIGHT = Check(name="hypervisor", ok=True, detail="simulated: no guest really runs")
+
+
+class SimulatedHost:
+    """Joins when it is made. Making one again on the same folder restarts the agent, and needs no token."""
+
+    def __init__(
+        self,
+        name: str,
+        machine: Machine,
+        data: Path,
+        token: JoinToken | None = None,
+        *,
+        http: httpx2.Client | None = None,
+        clock: Clock = time.time,
+    ) -> None:
+        with folder.writing_to(data):
+            data.mkdir(parents=True, exist_ok=True)
+        self.name = name
+        self.hypervisor = SimulatedHypervisor(data, machine)
+        connection = enrol(data, name, token, self.facts(), http)
+        self.agent = Agent(name, data, connection, self.hypervisor, self.facts, clock)
+
+    def facts(self) -> Facts:
+        machine = self.hypervisor.machine
+        return Facts(
+            machine=replace(machine, disk_gib=DEFAULT_DISK_GIB) if machine.disk_gib is None else machine,
+            simulated=True,
+            runs_vms=True,
+            passes_devices=True,
+            preflight=[_PREFLIGHT],
+            agent_version=_VERSION,
+        )

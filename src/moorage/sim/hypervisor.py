@@ -1,0 +1,153 @@
+"""A hypervisor that runs nothing, but keeps the books and refuses what libvirt would."""
+
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from moorage.agent import folder
+from moorage.agent.hypervisor import Domain, Holding, Survey
+from moorage.core.errors import Conflict, Unavailable
+from moorage.core.layout import Layout
+from moorage.core.topology import Machine
+from moorage.wire.agent import DesiredVm, ForeignVm, ImageFile
+
+
+@dataclass(frozen=True, slots=True)
+class _Process:
+    boot: int
+    layout: Layout
+
+
+@dataclass(slots=True)
+class _Books:
+    host_boot: str = field(default_factory=lambda: str(uuid.uuid4()))
+    processes: dict[str, _Process] = field(default_factory=dict)
+    disks: set[str] = field(default_factory=set)
+    images: set[str] = field(default_factory=set)
+
+
+class SimulatedHypervisor:
+    """Its guests and disks are kept in the data folder. The public attributes are faults to play with."""
+
+    def __init__(self, data: Path, machine: Machine) -> None:
+        self.machine = machine
+        self.foreign: list[ForeignVm] = []
+        self.reachable = True
+        self.ignores_shutdown = False
+        """Guests take no notice of the power button."""
+        self.unkillable = False
+        """Guests survive even a forced stop, as one stuck in a device's driver does."""
+        self.start_failure: str | None = None
+        """The reason with which every start is refused."""
+        self._file = data / "hypervisor.json"
+        self._books = folder.load(self._file, _Books) or _Books()
+        self._lock = threading.Lock()
+
+    @property
+    def running(self) -> dict[str, Layout]:
+        with self._lock:
+            return {vm_id: process.layout for vm_id, process in self._books.processes.items()}
+
+    def power_off(self, vm_id: str) -> None:
+        """A guest turns itself off."""
+        with self._changing() as books:
+            books.processes.pop(vm_id, None)
+
+    def reboot_host(self) -> None:
+        with self._changing() as books:
+            books.processes.clear()
+            books.host_boot = str(uuid.uuid4())
+
+    def survey(self) -> Survey:
+        self._connect()
+        with self._lock:
+            books = self._books
+            return Survey(
+                host_boot=books.host_boot,
+                domains={
+                    vm_id: Domain(process.boot, Holding.of(process.layout))
+                    for vm_id, process in books.processes.items()
+                },
+                disks=frozenset(books.disks),
+                images=frozenset(books.images),
+                foreign=tuple(self.foreign),
+            )
+
+    def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
+        with self._changing() as books:
+            books.images.add(image.sha256)
+
+    def start(self, vm: DesiredVm, layout: Layout) -> None:
+        self._connect()
+        with self._changing() as books:
+            if reason := self.start_failure or next(self._objections(vm, layout), None):
+                raise _refusal(reason)
+            books.disks.add(vm.id)
+            books.processes[vm.id] = _Process(vm.boot, layout)
+
+    def shut_down(self, vm_id: str) -> None:
+        self._connect()
+        if not (self.ignores_shutdown or self.unkillable):
+            self.power_off(vm_id)
+
+    def destroy(self, vm_id: str) -> None:
+        self._connect()
+        if self.unkillable and vm_id in self.running:
+            raise _refusal("the guest's process does not end")
+        self.power_off(vm_id)
+
+    def delete(self, vm_id: str) -> None:
+        with self._changing() as books:
+            books.disks.discard(vm_id)
+
+    def _connect(self) -> None:
+        if not self.reachable:
+            raise Unavailable(
+                "hypervisor.unreachable", "The simulated hypervisor is down.", "Make it reachable again."
+            )
+
+    @contextmanager
+    def _changing(self) -> Iterator[_Books]:
+        with self._lock:
+            yield self._books
+            folder.save(self._file, self._books)
+
+    def _objections(self, vm: DesiredVm, layout: Layout) -> Iterator[str]:
+        if vm.id in self._books.processes:
+            yield "the domain is already running"
+        if vm.image.sha256 not in self._books.images:
+            yield "its image is missing"
+        for cpu in sorted(layout.cpus - {cpu for core in self.machine.cores for cpu in core.cpus}):
+            yield f"CPU {cpu} is unavailable"
+        yield from self._memory_objections(layout)
+        present = {device.address for device in self.machine.devices}
+        used = {address for other in self.foreign for address in other.devices}
+        used.update(*(Holding.of(other.layout).devices for other in self._books.processes.values()))
+        for device in layout.devices:
+            if device.address not in present:
+                yield f"PCI device {device.address} was not found"
+            if device.address in used:
+                yield f"PCI device {device.address} is in use"
+            used.add(device.address)
+
+    def _memory_objections(self, layout: Layout) -> Iterator[str]:
+        nodes = {node.id: node for node in self.machine.nodes}
+        size_kib = layout.page_size_kib
+        layouts = [layout, *(process.layout for process in self._books.processes.values())]
+        paged = [cell for other in layouts if other.page_size_kib == size_kib for cell in other.cells]
+        for node_id in sorted({cell.host_node for cell in layout.cells}):
+            if node_id not in nodes:
+                yield f"NUMA node {node_id} is unavailable"
+            elif size_kib is not None:
+                room_mib = sum(pages.mib for pages in nodes[node_id].huge_pages if pages.size_kib == size_kib)
+                if sum(cell.memory_mib for cell in paged if cell.host_node == node_id) > room_mib:
+                    yield f"NUMA node {node_id} has too few free huge pages of {size_kib} KiB"
+
+
+def _refusal(reason: str) -> Conflict:
+    return Conflict(
+        "hypervisor.refused", f"The simulated hypervisor refused: {reason}.", "See `moorage host show`."
+    )
