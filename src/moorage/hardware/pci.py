@@ -63,9 +63,9 @@ _GPU_MODELS = {
     for model, products in models.items()
     for product in products.split()
 }
-# Rage XL, Radeon 7000 and ES1000: the console chips of older servers, which QEMU also imitates.
+# Rage XL, Rage 128, Radeon 7000 and ES1000: the consoles of older servers, and what QEMU imitates.
 _ATI_CONSOLES = frozenset({"4752", "5046", "5159", "515e", "5969"})
-_OTHER_GPU_VENDORS = frozenset({"1ed5", "1e3e"})  # Moore Threads, Iluvatar
+_MOORE_THREADS = "1ed5"
 _BRAND = re.compile(r"^(?:(?:NVIDIA|AMD|Tesla|GeForce|Radeon Instinct|Instinct) )+")
 
 
@@ -95,7 +95,7 @@ def _is_gpu(device: Device) -> bool:
     if device.vendor_id == _INTEL:
         # On the root bus it is the processor's own graphics.
         return device.address.split(":")[1] != "00"
-    return device.vendor_id == _NVIDIA or device.vendor_id in _OTHER_GPU_VENDORS
+    return device.vendor_id in (_NVIDIA, _MOORE_THREADS)
 
 
 def _market_name(listed_name: str) -> str:
