@@ -40,6 +40,10 @@ def emit(value: T, as_json: bool, show: Callable[[T], None]) -> None:
         show(value)
 
 
+def emit_deleted(verb: str, name: str, as_json: bool) -> None:
+    emit({"deleted": name}, as_json, lambda _: say(f"{verb} ", bold(name), "."))
+
+
 def print_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 

@@ -13,6 +13,8 @@ from moorage.core.errors import Invalid, Unauthenticated
 class Session(BaseModel):
     url: str
     token: str
+    issued: bool = False
+    """`login` made this token, so `logout` revokes it. One that was pasted in may be in use elsewhere."""
 
 
 def connect() -> Connection:

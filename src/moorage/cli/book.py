@@ -1,0 +1,88 @@
+"""`moorage book` and `moorage find`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Argument, Option
+
+from moorage.cli.lease import show_lease
+from moorage.cli.offers import show_offers
+from moorage.cli.orders import Fields, order, with_options
+from moorage.cli.output import JsonFlag, command, emit, say
+from moorage.cli.request import window_options, wish_options
+from moorage.cli.session import connect
+from moorage.cli.waiting import Patience, follow_lease, wait_options
+from moorage.client.connection import path
+from moorage.wire.leases import Booking, Lease, Offers, Search
+
+ImageOption = Annotated[
+    str | None, Option("--image", metavar="IMAGE", help="Start a VM from this image with the lease.")
+]
+
+
+@with_options(wish=wish_options, window=window_options, patience=wait_options)
+def book(
+    *,
+    name: Annotated[str, Argument(metavar="NAME", help="What to call the lease, and its VM.")],
+    wish: Fields,
+    window: Fields,
+    image: ImageOption = None,
+    project: Annotated[
+        str | None, Option("--project", metavar="PROJECT", help="Book for another project (administrators).")
+    ] = None,
+    patience: Patience | None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Book GPUs, cores or whole hosts. What you leave out gets a default that suits the host.
+
+    \b
+    moorage book train --gpus 4 --cores 12 --memory 200G --for 6h --image ubuntu --wait
+    moorage book bench --hosts 2 --where 'rack=r1' --start 'thu 09:00' --for 2d
+    moorage book sweep --gpus 1 --count 8 --start earliest --for 12h
+    """
+    booking = order(Booking, name=name, image=image, project=project, **wish, **window)
+    with connect() as service:
+        lease = service.call("POST", path("leases"), booking, Lease)
+        if patience:
+            lease = follow_lease(service, lease, patience)
+    emit(lease, as_json, _show_booked)
+
+
+def _show_booked(lease: Lease) -> None:
+    show_lease(lease, "Booked")
+    say()
+    if lease.vms:
+        say("See where its VM sits: ", command(f"moorage vm show {shlex.quote(lease.vms[0])}"))
+    else:
+        name = shlex.quote(lease.name)
+        say("Put a VM in it: ", command(f"moorage vm create {name} --lease {name} --image IMAGE"))
+
+
+@with_options(wish=wish_options, window=window_options)
+def find(
+    *,
+    wish: Fields,
+    window: Fields,
+    image: ImageOption = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The lease's name in the commands.")
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", help="The most windows to show.")] = 3,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the earliest windows, from --start on, in which a request fits. Nothing is booked.
+
+    \b
+    moorage find --gpus 8 --for 2d
+    """
+    search = order(Search, name=name, image=image, limit=limit, **wish, **window)
+    with connect() as service:
+        emit(service.call("POST", path("offers"), search, Offers), as_json, _show_found)
+
+
+def _show_found(found: Offers) -> None:
+    if found.offers:
+        say("It fits here, earliest first. Paste a command to book it.")
+        show_offers(found.offers, say)
+    else:
+        say("No window of that length is free. Ask for less, or for a shorter time.")

@@ -1,0 +1,222 @@
+"""`moorage lease`."""
+
+import time
+from typing import Annotated
+
+from rich.text import Text
+from typer import Argument, Option, Typer
+
+from moorage.cli import output
+from moorage.cli.orders import order
+from moorage.cli.output import JsonFlag, about, counted, emit, local_time, say
+from moorage.cli.prompts import YesFlag, confirm
+from moorage.cli.request import require_order
+from moorage.cli.session import connect
+from moorage.cli.times import parse_time
+from moorage.cli.usage import WrongUsage
+from moorage.client.connection import path
+from moorage.client.paging import fetch_all
+from moorage.core.clock import Instant
+from moorage.core.errors import Invalid
+from moorage.core.sizes import parse_length_s
+from moorage.wire.leases import Lease, LeaseChange, Placement, Swap
+
+app = Typer()
+
+LeaseName = Annotated[str, Argument(metavar="LEASE", help="Its name or id.")]
+By = Annotated[str | None, Option(metavar="LENGTH", help="How much, such as 30m or 1d.")]
+Until = Annotated[
+    str | None, Option("--until", "--end", metavar="TIME", help="The new end, in place of --by.")
+]
+
+
+@app.command("list")
+def list_leases(
+    ended: Annotated[bool, Option("--all", "-a", help="Also those that have ended.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the leases that have not ended."""
+    with connect() as service:
+        leases = fetch_all(service, path("leases"), Lease, {"ended": ended or None})
+    emit(sorted(leases, key=lambda lease: (lease.start, lease.name)), as_json, show_leases)
+
+
+@app.command()
+def show(lease: LeaseName, as_json: JsonFlag = False) -> None:
+    """Show a lease, and what it has on each host."""
+    with connect() as service:
+        emit(service.get(path("leases", lease), Lease), as_json, show_lease)
+
+
+@app.command()
+def extend(lease: LeaseName, by: By = None, until: Until = None, as_json: JsonFlag = False) -> None:
+    """Make a lease end later."""
+    _change(lease, _new_end(lease, by, until, longer=True), "Extended", as_json)
+
+
+@app.command()
+def shorten(lease: LeaseName, by: By = None, until: Until = None, as_json: JsonFlag = False) -> None:
+    """Make a lease end sooner."""
+    _change(lease, _new_end(lease, by, until, longer=False), "Shortened", as_json)
+
+
+@app.command()
+def move(
+    lease: LeaseName,
+    start: Annotated[str, Option("--start", "--to", metavar="TIME", help="The new start.")],
+    end: Annotated[str | None, Option(metavar="TIME", help="Default: it keeps its length.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Move a lease that has not started to another time."""
+    now = int(time.time())
+    starts_at = parse_time(start, now)
+    ends_at = None if end is None else parse_time(end, now, since=starts_at)
+    if ends_at is not None:
+        require_order(starts_at, ends_at)
+    _change(
+        lease,
+        order(LeaseChange, start="now" if starts_at == now else starts_at, end=ends_at),
+        "Moved",
+        as_json,
+    )
+
+
+@app.command()
+def rename(
+    lease: LeaseName, name: Annotated[str, Argument(metavar="NEW_NAME")], as_json: JsonFlag = False
+) -> None:
+    """Give a lease another name."""
+    _change(lease, order(LeaseChange, name=name), "Renamed to", as_json)
+
+
+@app.command()
+def release(lease: LeaseName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
+    """End a lease now, or cancel one that has not started."""
+    confirm(f"Release '{lease}', and shut down any VMs in it?", yes)
+    with connect() as service:
+        emit(service.call("POST", path("leases", lease, "release"), None, Lease), as_json, _show_released)
+
+
+@app.command()
+def swap(
+    lease: LeaseName,
+    host: Annotated[str, Option("--host", metavar="HOST", help="The failed host to give up.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Trade a failed host of a lease for another."""
+    with connect() as service:
+        swapped = service.call("POST", path("leases", lease, "swap"), order(Swap, host=host), Lease)
+    emit(swapped, as_json, lambda lease: show_lease(lease, f"Swapped {host} out of"))
+
+
+def _new_end(name: str, by: str | None, until: str | None, *, longer: bool) -> LeaseChange:
+    if by is not None and until is None:
+        return order(LeaseChange, **{"longer_by_s" if longer else "shorter_by_s": parse_length_s(by)})
+    if by is not None or until is None:
+        raise WrongUsage("Exactly one of --by and --until is needed.", "Add --by 2h, or --until 'thu 09:00'.")
+    with connect() as service:
+        lease = service.get(path("leases", name), Lease)
+    now = int(time.time())
+    end = parse_time(until, now, since=lease.start if lease.start > now else None)
+    if end != lease.end and (end > lease.end) != longer:
+        raise Invalid(
+            "window.invalid",
+            f"Lease '{lease.name}' ends at {local_time(lease.end)}, "
+            f"so {local_time(end)} would make it {'shorter' if longer else 'longer'}.",
+            f"If you mean that, use `moorage lease {'shorten' if longer else 'extend'}`.",
+        )
+    return order(LeaseChange, end=end)
+
+
+def _change(name: str, change: LeaseChange, verb: str, as_json: bool) -> None:
+    with connect() as service:
+        changed = service.call("PATCH", path("leases", name), change, Lease)
+    emit(changed, as_json, lambda lease: show_lease(lease, verb))
+
+
+def show_leases(leases: list[Lease]) -> None:
+    output.table(
+        ["name", "project", "state", "start", "end", "holds", "on"],
+        [
+            (
+                lease.name,
+                lease.project,
+                _state(lease),
+                local_time(lease.start),
+                local_time(lease.end),
+                _holdings(lease.placements),
+                _hosts(lease.placements),
+            )
+            for lease in leases
+        ],
+        empty="No leases. Book one with `moorage book NAME --gpus 1 --for 2h`.",
+    )
+
+
+def show_lease(lease: Lease, verb: str = "Lease") -> None:
+    say(f"{verb} ", output.bold(lease.name), ": ", _state(lease), _countdown(lease, int(time.time())))
+    output.fields(
+        {
+            "When": output.local_window(lease.start, lease.end),
+            "Owner": f"{lease.user}, of project {lease.project}",
+            "VMs": ", ".join(lease.vms) or None,
+            "Id": lease.id,
+        }
+    )
+    if lease.placements:
+        say()
+    output.table(
+        ["host", "numa nodes", "gpus", "cores", "memory", "disk", "state"],
+        [
+            (
+                output.labelled(part.host, part.simulated),
+                "whole host" if part.whole_host else output.ranges(part.nodes),
+                f"{part.gpus} × {part.gpu_model}" if part.gpus and part.gpu_model else part.gpus,
+                part.cores,
+                output.size(part.memory_mib),
+                output.size(part.disk_gib * 1024) if part.disk_gib else None,
+                output.state(part.state),
+            )
+            for part in lease.placements
+        ],
+        indent=2,
+    )
+    for part in lease.placements:
+        if part.trouble:
+            say("  ", Text(f"Trouble on {part.host}: ", "red"), part.trouble)
+        if part.waiting:
+            say("  ", Text(f"Waiting on {part.host}: ", "yellow"), part.waiting)
+
+
+def _show_released(lease: Lease) -> None:
+    when = "is free again" if lease.state == "ended" else "is free once its hosts report its VMs stopped"
+    say("Released ", output.bold(lease.name), f". Its hardware {when}.")
+
+
+def _state(lease: Lease) -> Text:
+    if lease.degraded:
+        return Text.assemble(output.state(lease.state), ", ", output.state("degraded"))
+    return output.state(lease.state)
+
+
+def _countdown(lease: Lease, now: Instant) -> str:
+    if lease.state == "pending" and lease.start > now:
+        return f", starts in {about(lease.start - now)}"
+    if lease.state == "active" and lease.end > now:
+        return f", {about(lease.end - now)} left"
+    return ""
+
+
+def _holdings(parts: list[Placement]) -> str:
+    amounts = {
+        "whole host": sum(part.whole_host for part in parts),
+        "GPU": sum(part.gpus for part in parts),
+        "core": sum(part.cores for part in parts if not part.whole_host),
+    }
+    return ", ".join(counted(amount, noun) for noun, amount in amounts.items() if amount) or "nothing"
+
+
+def _hosts(parts: list[Placement]) -> Text:
+    names = list(dict.fromkeys(part.host for part in parts))
+    text = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    return output.labelled(text, any(part.simulated for part in parts))

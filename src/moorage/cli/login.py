@@ -1,0 +1,109 @@
+"""`moorage login`, `logout` and `whoami`."""
+
+import os
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from moorage.cli import session
+from moorage.cli.orders import order
+from moorage.cli.output import JsonFlag, bold, emit, note, say
+from moorage.cli.prompts import interactive, secret
+from moorage.cli.session import Session
+from moorage.cli.usage import WrongUsage
+from moorage.cli.user import standing
+from moorage.client.connection import Connection, path
+from moorage.core.errors import Invalid, MoorageError, Unauthenticated
+from moorage.wire.identity import IssuedToken, Login, User
+
+
+def login(
+    url: Annotated[
+        str | None, Argument(metavar="[URL]", help="Default: MOORAGE_URL, or the last login's.")
+    ] = None,
+    user: Annotated[str | None, Option("--user", metavar="USER", help="Sign in with a password.")] = None,
+    password: Annotated[
+        str, Option("--password", metavar="PASSWORD", help="'-' asks for it, or reads standard input.")
+    ] = "-",
+    token: Annotated[
+        str | None, Option("--token", metavar="TOKEN", help="Sign in with a token. '-' works here too.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Sign in to a service, and remember it for later commands."""
+    if user is not None and token is not None:
+        raise WrongUsage("--user and --token are two ways to sign in.", "Give only one of them.")
+    address = _address(url)
+    if token is None:
+        fresh = Session(url=address, token=_issue(address, user, password), issued=True)
+    else:
+        fresh = Session(url=address, token=session.checked_token(secret(token, "Token")))
+    me = _identify(fresh)
+    session.save(fresh)
+    _show_identity(me, fresh, as_json)
+    if (
+        os.environ.get("MOORAGE_TOKEN")
+        or session.service_url(os.environ.get("MOORAGE_URL") or address) != address
+    ):
+        note("MOORAGE_URL and MOORAGE_TOKEN come first. Unset them to use this login.")
+
+
+def logout(as_json: JsonFlag = False) -> None:
+    """Forget the saved login. If it was made with a password, its token is revoked."""
+    saved = _saved()
+    if saved and saved.issued:
+        try:
+            with Connection(saved.url, saved.token) as service, suppress(Unauthenticated):
+                service.send("POST", path("logout"))
+        except MoorageError as error:
+            note(f"The token could not be revoked, so it works until it expires. {error.message}")
+    session.session_file().unlink(missing_ok=True)
+    message = f"Signed out of {saved.url}." if saved else "No login was saved."
+    emit({"signed_out": saved.url if saved else None}, as_json, lambda _: say(message))
+    if os.environ.get("MOORAGE_TOKEN"):
+        note("MOORAGE_TOKEN is still set, and commands will go on using it.")
+
+
+def whoami(as_json: JsonFlag = False) -> None:
+    """Show who you are, and on which service."""
+    current = session.current()
+    _show_identity(_identify(current), current, as_json)
+
+
+def _saved() -> Session | None:
+    """A damaged file must not stand in the way of replacing or removing it."""
+    with suppress(Invalid):
+        return session.saved()
+    return None
+
+
+def _address(url: str | None) -> str:
+    if url := url or os.environ.get("MOORAGE_URL"):
+        return session.service_url(url)
+    if saved := _saved():
+        return saved.url
+    raise WrongUsage("The service's address is needed.", "Give it, as in `moorage login http://HOST:8640`.")
+
+
+def _issue(url: str, user: str | None, password: str) -> str:
+    if user is None and not interactive():
+        raise WrongUsage("One of --user and --token is needed.", "Add --user NAME, and pipe the password in.")
+    name = typer.prompt("User", err=True) if user is None else user
+    credentials = order(Login, user=name, password=secret(password, "Password"))
+    with Connection(url, None) as service:
+        return service.call("POST", path("login"), credentials, IssuedToken).token
+
+
+def _identify(who: Session) -> User:
+    with Connection(who.url, who.token) as service:
+        return service.get(path("me"), User)
+
+
+def _show_identity(me: User, who: Session, as_json: bool) -> None:
+    emit(
+        {**me.model_dump(), "url": who.url},
+        as_json,
+        lambda _: say(f"Signed in to {who.url} as ", bold(me.name), f", {standing(me)}."),
+    )

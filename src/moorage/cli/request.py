@@ -1,0 +1,94 @@
+"""The options that say what is wanted and when, shared by `book`, `find` and `vm create`."""
+
+import math
+import time
+from typing import Annotated, Literal
+
+from typer import Option
+
+from moorage.cli.orders import Fields
+from moorage.cli.output import local_time
+from moorage.cli.times import parse_time
+from moorage.cli.usage import WrongUsage
+from moorage.core.clock import Instant
+from moorage.core.errors import Invalid
+from moorage.core.sizes import parse_length_s, parse_size_mib
+
+
+def wish_options(
+    gpus: Annotated[int | None, Option(metavar="N", help="GPUs, each passed through whole.")] = None,
+    cores: Annotated[int | None, Option(metavar="N", help="Physical cores, with all their threads.")] = None,
+    memory: Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512M or 200G.")] = None,
+    disk: Annotated[str | None, Option(metavar="SIZE", help="The VM's disk, in whole GiB.")] = None,
+    hugepages: Annotated[
+        Literal["2M", "1G"] | None,
+        Option(metavar="2M|1G", case_sensitive=False, help="Back the memory with huge pages."),
+    ] = None,
+    isolated: Annotated[bool, Option("--isolated", help="Only cores that the kernel isolates.")] = False,
+    align: Annotated[
+        Literal["node", "socket", "any"] | None,
+        Option(metavar="node|socket|any", help="Default: as few NUMA nodes as the hardware allows."),
+    ] = None,
+    count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
+    hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="FILTER", help="Only hosts that match, as in 'rack=r1 and gpu_count>=4'.")
+    ] = None,
+    on: Annotated[list[str] | None, Option(metavar="HOST", help="Only this host. May be repeated.")] = None,
+) -> Fields:
+    """The fields of a `Wish`."""
+    return {
+        "gpus": gpus,
+        "cores": cores,
+        "memory_mib": None if memory is None else parse_size_mib(memory),
+        "disk_gib": None if disk is None else math.ceil(parse_size_mib(disk) / 1024),
+        "hugepages": hugepages,
+        "isolated": isolated or None,
+        "align": align,
+        "count": count,
+        "hosts": hosts,
+        "where": where,
+        "on": on or None,
+    }
+
+
+def window_options(
+    start: Annotated[
+        str,
+        Option(metavar="TIME", help="now, earliest, +2h, 'tomorrow 09:00', 'thu 09:00', '2027-03-04 09:00'."),
+    ] = "now",
+    length: Annotated[
+        str | None, Option("--for", metavar="LENGTH", help="How long, such as 30m, 24h or 1d12h.")
+    ] = None,
+    end: Annotated[str | None, Option(metavar="TIME", help="When it ends, in place of --for.")] = None,
+) -> Fields:
+    """The times of a `TimedWish`."""
+    return read_window(start, length, end, int(time.time()))
+
+
+def read_window(start: str, length: str | None, end: str | None, now: Instant) -> Fields:
+    if length is not None and end is not None:
+        raise WrongUsage("--for and --end both say when it ends.", "Give only one of them.")
+    # These two go as words: the service reads its own clock, once it holds the lock.
+    word = start.strip().lower()
+    starts_at = None if word in ("now", "earliest") else parse_time(start, now)
+    window: Fields = {"start": word if starts_at is None else starts_at}
+    if length is not None:
+        return window | {"length_s": parse_length_s(length)}
+    if end is None:
+        raise WrongUsage(
+            "One of --for and --end is needed, to say how long.", "Add --for 6h, or --end 'tomorrow 09:00'."
+        )
+    ends_at = parse_time(end, now, since=starts_at)
+    require_order(now if starts_at is None else starts_at, ends_at)
+    return window | {"end": ends_at}
+
+
+def require_order(start: Instant, end: Instant) -> None:
+    if end <= start:
+        first, last = (local_time(instant, seconds=True) for instant in (start, end))
+        raise Invalid(
+            "window.invalid",
+            f"The end, {last}, is not after the start, {first}.",
+            "Give a later end, or an earlier start.",
+        )

@@ -1,0 +1,164 @@
+"""`moorage vm`."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from moorage.cli import output
+from moorage.cli.orders import Fields, order, with_options
+from moorage.cli.output import JsonFlag, counted, emit, say
+from moorage.cli.pinmap import pin_map
+from moorage.cli.prompts import YesFlag, confirm
+from moorage.cli.request import wish_options
+from moorage.cli.session import connect
+from moorage.cli.waiting import Patience, follow_vm, wait_options
+from moorage.client.connection import path
+from moorage.client.paging import fetch_all
+from moorage.wire.vms import NewVm, Vm
+
+app = Typer()
+
+VmName = Annotated[str, Argument(metavar="VM", help="Its name or id.")]
+
+
+@app.command("list")
+def list_vms(as_json: JsonFlag = False) -> None:
+    """List VMs."""
+    with connect() as service:
+        emit(sorted(fetch_all(service, path("vms"), Vm), key=lambda vm: vm.name), as_json, _show_vms)
+
+
+@app.command()
+def show(vm: VmName, as_json: JsonFlag = False) -> None:
+    """Show a VM, and the CPUs, memory and devices that it is pinned to."""
+    with connect() as service:
+        emit(service.get(path("vms", vm), Vm), as_json, show_vm)
+
+
+@app.command()
+@with_options(wish=wish_options, patience=wait_options)
+def create(
+    *,
+    name: Annotated[str, Argument(metavar="NAME")],
+    image: Annotated[str, Option("--image", metavar="IMAGE", help="The image to start from.")],
+    lease: Annotated[str | None, Option("--lease", metavar="LEASE", help="The lease to run in.")] = None,
+    wish: Fields,
+    patience: Patience | None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Create a VM, in a lease or without an end.
+
+    In a lease, a VM of no stated size takes one whole copy of what was booked. Without a lease, it needs an
+    on_demand or mixed host.
+    """
+    wanted = order(NewVm, name=name, image=image, lease=lease, **wish)
+    with connect() as service:
+        vm = service.call("POST", path("vms"), wanted, Vm)
+        emit(follow_vm(service, vm, "running", patience) if patience else vm, as_json, show_vm)
+
+
+@app.command()
+@with_options(patience=wait_options)
+def start(vm: VmName, patience: Patience | None, as_json: JsonFlag = False) -> None:
+    """Start a VM that is stopped."""
+    _act(vm, "start", patience, as_json)
+
+
+@app.command()
+@with_options(patience=wait_options)
+def stop(vm: VmName, patience: Patience | None, as_json: JsonFlag = False) -> None:
+    """Shut a VM down. It keeps its disk."""
+    _act(vm, "stop", patience, as_json)
+
+
+@app.command()
+@with_options(patience=wait_options)
+def reboot(vm: VmName, patience: Patience | None, as_json: JsonFlag = False) -> None:
+    """Restart a VM."""
+    _act(vm, "reboot", patience, as_json)
+
+
+@app.command()
+def delete(vm: VmName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
+    """Delete a VM and its disk."""
+    confirm(f"Delete VM '{vm}' and everything on its disk?", yes)
+    with connect() as service:
+        service.send("DELETE", path("vms", vm))
+    output.emit_deleted("Deleted VM", vm, as_json)
+
+
+def _act(name: str, verb: str, patience: Patience | None, as_json: bool) -> None:
+    with connect() as service:
+        vm = service.call("POST", path("vms", name, verb), None, Vm)
+        if patience:
+            emit(
+                follow_vm(service, vm, "stopped" if verb == "stop" else "running", patience),
+                as_json,
+                _headline,
+            )
+        else:
+            host = output.labelled(vm.host, vm.simulated)
+            emit(vm, as_json, lambda vm: say("Asked ", host, f" to {verb} ", output.bold(vm.name), "."))
+
+
+def _show_vms(vms: list[Vm]) -> None:
+    output.table(
+        ["name", "project", "state", "host", "lease", "vcpus", "memory", "gpus", "address"],
+        [
+            (
+                vm.name,
+                vm.project,
+                output.state(vm.state),
+                output.labelled(vm.host, vm.simulated),
+                vm.lease,
+                len(vm.vcpus) or None,
+                output.size(vm.memory_mib),
+                sum(device.gpu for device in vm.devices) if vm.vcpus else None,
+                vm.address,
+            )
+            for vm in vms
+        ],
+        empty="No VMs. `moorage book NAME ... --image IMAGE` starts one with a lease.",
+    )
+
+
+def _headline(vm: Vm) -> None:
+    say(
+        "VM ",
+        output.bold(vm.name),
+        ": ",
+        output.state(vm.state),
+        " on ",
+        output.labelled(vm.host, vm.simulated),
+    )
+
+
+def show_vm(vm: Vm) -> None:
+    _headline(vm)
+    kept = f", kept until {output.local_time(vm.disk_kept_until)}" if vm.disk_kept_until else ""
+    output.fields(
+        {
+            "Note": vm.detail,
+            "Lease": vm.lease or "none, so it has no end",
+            "Owner": f"{vm.user}, of project {vm.project}",
+            "Address": vm.address,
+            "CPUs": _cpus(vm),
+            "Emulator": f"on host CPUs {output.ranges(vm.emulator_cpus)}" if vm.emulator_cpus else None,
+            "Memory": output.size(vm.memory_mib),
+            "Disk": f"{output.size(vm.disk_gib * 1024)} from image {vm.image}{kept}",
+            "Id": vm.id,
+        }
+    )
+    say()
+    for line in pin_map(vm):
+        say("  ", line)
+    if not vm.vcpus:
+        say("  ", output.dim("It holds no hardware now. CPUs and devices are pinned while its lease runs."))
+
+
+def _cpus(vm: Vm) -> str | None:
+    if vm.topology is None:
+        return None
+    shape = vm.topology
+    parts = (counted(shape.sockets, "socket"), counted(shape.cores, "core"), counted(shape.threads, "thread"))
+    return f"{counted(shape.vcpus, 'vCPU')}: {' × '.join(parts)}"
