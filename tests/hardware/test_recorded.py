@@ -1,6 +1,7 @@
 """Recordings of real machines, checked against what hwloc, lscpu and xmllint make of them."""
 
 import json
+import subprocess
 from collections import Counter
 from functools import cache
 
@@ -22,6 +23,16 @@ every_file = pytest.mark.parametrize("name", EXPECTED)
 MEMORY_ONLY_NODES = {
     "sysfs-power9-gpu-memory-nodes.tar.bz2": {250, 251, 252, 253, 254, 255},
     "hwloc1-knl-snc4-flat.xml": {4, 5, 6, 7},
+}
+# hwloc drops functions in PCI domains wider than 16 bits. An operator must see them, marked as not assignable.
+WIDE_DOMAIN_DEVICES = {"sysfs-vm-pci-domain-32bit.tar.bz2": ["10000:00:00.0", "10000:00:04.0"]}
+# hwloc gives a whole bus one locality. Here the kernel names a node for each I350 port and its VFs, and
+# libvirt reads that same file.
+OWN_NODES = {
+    "sysfs-xeon-l5640-sriov.tar.gz": {
+        f"0000:05:{function}": int(function[-1]) % 2
+        for function in ("00.0", "00.1", "10.0", "10.1", "10.4", "10.5", "11.0", "11.1", "11.4", "11.5")
+    }
 }
 GPUS = {
     "hwloc1-epyc-7401-4gpu.xml": {"MI50": 4},
@@ -52,7 +63,7 @@ def test_counts_match_the_oracle(name):
         "online_cpus": format_cpulist(cpu for core in machine.cores for cpu in core.cpus),
         "memory_mib": machine.memory_mib,
         "node_memory_mib": {str(node.id): node.memory_mib for node in machine.nodes},
-        "pci_devices": len(machine.devices),
+        "pci_devices": sum(device.assignable for device in machine.devices),
         "display": ids_of_class(machine, "03"),
         "nics": ids_of_class(machine, "02"),
         "vfs_linked": sum(device.parent is not None for device in machine.devices),
@@ -79,7 +90,20 @@ def test_cpus_and_devices_are_on_the_nodes_that_the_oracle_gives(name):
     nodes = {device.address: device.node for device in machine.devices}
     for address, near in expected.get("device_local_nodes", {}).items():
         candidates = set(parse_cpulist(near)) - memory_only
-        assert (address, nodes[address]) == (address, candidates.pop() if len(candidates) == 1 else None)
+        node = candidates.pop() if len(candidates) == 1 else OWN_NODES.get(name, {}).get(address)
+        assert (address, nodes[address]) == (address, node)
+
+
+@every_file
+def test_wide_pci_domains_are_listed_but_not_assignable(name):
+    unassignable = [device.address for device in recorded(name).devices if not device.assignable]
+    assert unassignable == WIDE_DOMAIN_DEVICES.get(name, [])
+
+
+@pytest.mark.parametrize("name", ["sysfs-rig.tar.gz", "sysfs-power9-gpu-memory-nodes.tar.bz2"])
+def test_a_tarball_reads_the_same_once_unpacked(name, tmp_path):
+    subprocess.run(["tar", "xf", FOLDER / name, "-C", tmp_path], check=True)
+    assert read_machine(str(tmp_path)) == recorded(name)
 
 
 @every_file

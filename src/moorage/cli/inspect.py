@@ -1,0 +1,50 @@
+"""`moorage inspect`: what a machine is made of, without a server."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from moorage.cli.machine_map import show_machine
+from moorage.cli.output import JsonFlag, emit
+from moorage.core.topology import Machine
+from moorage.hardware.presets import PRESETS
+from moorage.hardware.source import read_machine
+
+PathArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[PATH]",
+        help="A sysfs folder or tarball, hwloc XML, `virsh capabilities` output, or one of the presets "
+        f"{', '.join(PRESETS)}. Left out, it is this machine.",
+    ),
+]
+AllFlag = Annotated[
+    bool, typer.Option("--all", help="List every PCI function, with the chipset's and each virtual function.")
+]
+
+
+def inspect(path: PathArgument = None, as_json: JsonFlag = False, every_device: AllFlag = False) -> None:
+    """Show a machine's NUMA nodes, cores, memory and PCI devices. Needs no server and changes nothing."""
+    machine = read_machine(path)
+    title = "This machine" if path is None else f"{path} (preset)" if path in PRESETS else path
+    emit(_document(machine), as_json, lambda _: show_machine(machine, title, every_device=every_device))
+
+
+def _document(machine: Machine) -> dict[str, object]:
+    return {
+        "arch": machine.arch,
+        "cpu_model": machine.cpu_model,
+        "sockets": machine.sockets,
+        "cores": len(machine.cores),
+        "threads": machine.threads,
+        "memory_mib": machine.memory_mib,
+        "disk_gib": machine.disk_gib,
+        "isolated_cpus": machine.isolated_cpus,
+        "nodes": [
+            {**asdict(node), "cores": [core.cpus for core in machine.cores_on(node.id)]}
+            for node in machine.nodes
+        ],
+        "cores_without_node": [core.cpus for core in machine.cores if core.node is None],
+        "devices": [{**asdict(device), "assignable": device.assignable} for device in machine.devices],
+    }
