@@ -24,7 +24,7 @@ MEMORY_ONLY_NODES = {
     "sysfs-power9-gpu-memory-nodes.tar.bz2": {250, 251, 252, 253, 254, 255},
     "hwloc1-knl-snc4-flat.xml": {4, 5, 6, 7},
 }
-# hwloc drops functions in PCI domains wider than 16 bits. An operator must see them, marked as not assignable.
+# hwloc drops functions in PCI domains wider than 16 bits. We list them, marked as not assignable.
 WIDE_DOMAIN_DEVICES = {"sysfs-vm-pci-domain-32bit.tar.bz2": ["10000:00:00.0", "10000:00:04.0"]}
 # hwloc gives a whole bus one locality. Here the kernel names a node for each I350 port and its VFs, and
 # libvirt reads that same file.

@@ -14,7 +14,7 @@ from moorage.hardware.source import read_machine
 PathArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="[PATH]",
+        metavar="PATH",
         help="A sysfs folder or tarball, hwloc XML, `virsh capabilities` output, or one of the presets "
         f"{', '.join(PRESETS)}. Left out, it is this machine.",
     ),

@@ -125,7 +125,8 @@ def _device_lines(rows: Sequence[_Row], machine: Machine) -> list[Text]:
 
 
 def _cells(device: Device) -> list[Text]:
-    name = " ".join(part for part in (vendor_name(device.vendor_id), device.model) if part)
+    vendor, model = vendor_name(device.vendor_id) or "", device.model or ""
+    name = model if model.startswith(vendor) else f"{vendor} {model}"
     return [
         Text(device.address),
         Text(textwrap.shorten(name, _NAME_WIDTH, placeholder="…"), "green" if device.gpu else ""),

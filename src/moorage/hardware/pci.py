@@ -12,7 +12,7 @@ BRIDGE_CLASSES = frozenset({"0604", "0609"})
 
 _PCI_IDS = (Path("/usr/share/misc/pci.ids"), Path("/usr/share/hwdata/pci.ids"), Path("/usr/share/pci.ids"))
 _NVIDIA, _AMD, _INTEL = "10de", "1002", "8086"
-_VENDORS = {_NVIDIA: "NVIDIA", _AMD: "AMD", _INTEL: "Intel", "15b3": "Mellanox", "14e4": "Broadcom"}
+_VENDORS = {_NVIDIA: "NVIDIA", _AMD: "AMD", "1022": "AMD", _INTEL: "Intel"}
 
 # Leases filter on these names, so they must not depend on the age of a host's pci.ids.
 _GPU_PRODUCTS = {
@@ -66,6 +66,7 @@ _GPU_MODELS = {
 # Rage XL, Rage 128, Radeon 7000 and ES1000: the consoles of older servers, and what QEMU imitates.
 _ATI_CONSOLES = frozenset({"4752", "5046", "5159", "515e", "5969"})
 _MOORE_THREADS = "1ed5"
+_COMPANY_SUFFIX = re.compile(r",? (?:Technolog|Electronics|Systems|Semiconductor|Corp|Inc\b|Co\b|Ltd\b).*")
 _BRAND = re.compile(r"^(?:(?:NVIDIA|AMD|Tesla|GeForce|Radeon Instinct|Instinct) )+")
 
 
@@ -80,7 +81,10 @@ def identify(device: Device) -> Device:
 
 
 def vendor_name(vendor_id: str | None) -> str | None:
-    return (_VENDORS.get(vendor_id) or _listed(vendor_id)[0]) if vendor_id else None
+    if vendor_id is None:
+        return None
+    name = _VENDORS.get(vendor_id) or _listed(vendor_id)[0]
+    return name and _COMPANY_SUFFIX.sub("", name)
 
 
 def _is_gpu(device: Device) -> bool:

@@ -54,7 +54,7 @@ def read_tree(tree: Tree) -> Machine:
         _devices(tree, threads),
         isolated_cpus=_cpu_list(tree, f"{_CPUS}/isolated") or (),
         arch=_arch(tree, cpuinfo),
-        cpu_model=_search(r"^(?:model name|cpu)[ \t]*: ([^,\n]+)", cpuinfo),
+        cpu_model=_search(r"^model name\t: (.+)", cpuinfo) or _search(r"^cpu\t+: ([^,\n]+)", cpuinfo),
     )
 
 
