@@ -9,7 +9,8 @@ from moorage.cli.output import bold, counted, dim, ranges, size
 from moorage.core.layout import Passthrough, Vcpu
 from moorage.wire.vms import Vm
 
-_ROW_WIDTH = 72
+_ROW_WIDTH = 66
+"""Keeps a box, with its labels and indent, within 80 columns."""
 
 
 def pin_map(vm: Vm) -> Iterator[Text]:

@@ -1,0 +1,115 @@
+import json
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from moorage.cli import book, output
+from moorage.cli.commands import COMMANDS
+from moorage.cli.invocation import load
+from tests.support.processes import MOORAGE, Outcome, cli, environment, free_port
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_is_listed_and_explains_itself(name):
+    assert f"\n  {name} " in cli("--help").out
+    for verb in ["", *getattr(load(name), "commands", ())]:
+        outcome = cli(f"{name} {verb} --help")
+        assert (outcome.status, outcome.err) == (0, "")
+        assert outcome.out.startswith(f"Usage: moorage {name} {verb}")
+
+
+def test_the_version_is_the_packages():
+    assert cli("--version") == Outcome(0, f"moorage {version('moorage')}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", {"typer", "rich", "pydantic", "httpx2"}),
+        ("lease list", {"fastapi", "sqlalchemy", "uvicorn", "moorage.services", "moorage.hardware"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(line, unwanted):
+    script = f"import sys; from moorage.cli.main import run; run({line.split()}); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True)
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert "moorage.cli.main" in loaded
+    assert loaded & unwanted == set()
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "code", "words"),
+    [
+        ("bok", 2, "usage", "Did you mean 'book'?"),
+        ("--gpus 1", 2, "usage", "--gpus"),
+        ("lease", 2, "usage", "Choose one of: list, show"),
+        ("lease lst", 2, "usage", "Did you mean 'list'?"),
+        ("lease show", 2, "usage", "LEASE"),
+        ("lease extend x", 2, "usage", "--by"),
+        ("host set h", 2, "usage", "nothing to change"),
+        ("host set h --property rack", 2, "usage", "KEY=VALUE"),
+        ("book x --gpu 1 --for 1h", 2, "usage", "--gpus"),
+        ("book x --gpus many --for 1h", 2, "usage", "valid integer"),
+        ("book x --align rack --for 1h", 2, "usage", "socket"),
+        ("book x --gpus 1", 2, "usage", "One of --for and --end is needed"),
+        ("book x --gpus -1 --for 1h", 1, "request.invalid", "--gpus should be greater than or equal to 0."),
+        ("book x --cores 0 --for 1h", 1, "request.invalid", "--cores should be greater than or equal to 1."),
+        ("book a/b --gpus 1 --for 1h", 1, "request.invalid", "a name has no '/'"),
+        ("book x --memory 200 --for 1h", 1, "size.invalid", "200G"),
+        ("book x --gpus 1 --for -1h", 1, "length.invalid", "more than zero"),
+        ("book x --gpus 1 --start +2h --end +1h", 1, "window.invalid", "is not after the start"),
+        ("lease list", 1, "session.missing", "moorage login"),
+    ],
+)
+def test_a_failure_is_one_message_and_with_json_one_document(line, status, code, words):
+    plain, before, after = cli(line), cli(f"--json {line}"), cli(f"{line} --json")
+    error = json.loads(after.out)["error"]
+    assert before == after == Outcome(status, after.out, "")
+    assert (error["code"], set(error)) == (code, {"code", "message", "hint"})
+    assert plain == Outcome(status, "", f"Error: {error['message']}\n{error['hint']}\n")
+    assert words in plain.err
+
+
+def test_a_service_that_is_down_is_named():
+    url = f"http://127.0.0.1:{free_port()}"
+    outcome = cli("lease list", {"MOORAGE_URL": url, "MOORAGE_TOKEN": "t"})
+    assert outcome.status == 1
+    assert outcome.err.startswith(f"Error: Cannot reach Moorage at {url}")
+
+
+def test_a_fault_of_our_own_shows_no_traceback_unless_asked(monkeypatch):
+    monkeypatch.setattr(book, "connect", lambda: 1 / 0)
+    outcome = cli("find --gpus 1 --for 1h --json")
+    assert (outcome.status, json.loads(outcome.out)["error"]["code"], outcome.err) == (1, "internal", "")
+    with pytest.raises(ZeroDivisionError):
+        cli("find --gpus 1 --for 1h", {"MOORAGE_DEBUG": "1"})
+
+
+@pytest.mark.parametrize("line", ["--help", "book --help", "bok --json"])
+def test_a_closed_pipe_is_quiet(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*MOORAGE, *line.split()], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_table_keeps_markup_drops_escapes_and_aligns_wide_characters(capsys):
+    long = "x" * 300
+    output.table(["name", "note"], [("[red]a[/]", long), ("\x1b[2J\n", None), ("模型", 0)])
+    assert capsys.readouterr().out.splitlines() == [
+        "NAME       NOTE",
+        f"[red]a[/]  {long}",
+        "�[2J�      -",
+        "模型       0",
+    ]
+
+
+def test_a_terminal_gets_our_colours_and_none_of_the_users(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "10"})
+    output.say(output.bold("Lease"), " [red]one two three[/] \x1b[2J")
+    assert capsys.readouterr().out == "\x1b[1mLease\x1b[0m [red]one two three[/] �[2J\n"
