@@ -14,6 +14,7 @@ from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.core.cpulist import format_cpulist
 from moorage.core.sizes import parse_length_s
 from moorage.wire.hosts import Host, HostChange, HostDetail, Invitation, Mode, NewInvitation, Share
 
@@ -158,7 +159,7 @@ def _show_host(host: HostDetail) -> None:
             "Hardware": f"{counted(len(machine.cores), 'core')}, {counted(machine.threads, 'thread')}, "
             f"{size(machine.memory_mib)} of memory",
             "Free disk": _free_size(host.disk_gib, unit_mib=1024),
-            **{f"CPUs: {function}": output.ranges(cpus) for function, cpus in host.cpus.items() if cpus},
+            **{f"CPUs: {function}": format_cpulist(cpus) for function, cpus in host.cpus.items() if cpus},
             "Agent": host.agent_version,
             "Last seen": output.local_time(host.last_seen, seconds=True) if host.last_seen else None,
         }

@@ -17,6 +17,7 @@ from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.clock import Instant
+from moorage.core.cpulist import format_cpulist
 from moorage.core.errors import Invalid
 from moorage.core.sizes import parse_length_s
 from moorage.wire.leases import Lease, LeaseChange, Placement, Swap
@@ -170,7 +171,7 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
         [
             (
                 output.labelled(part.host, part.simulated),
-                "whole host" if part.whole_host else output.ranges(part.nodes),
+                "whole host" if part.whole_host else format_cpulist(part.nodes),
                 f"{part.gpus} × {part.gpu_model}" if part.gpus and part.gpu_model else part.gpus,
                 part.cores,
                 output.size(part.memory_mib),

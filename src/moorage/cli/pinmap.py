@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from moorage.cli.output import bold, counted, dim, ranges, size
+from moorage.cli.output import bold, counted, dim, size
+from moorage.core.cpulist import format_cpulist
 from moorage.core.layout import Passthrough, Vcpu
 from moorage.wire.vms import Vm
 
@@ -65,7 +66,7 @@ def _columns(vcpus: Sequence[Vcpu], threads: int) -> list[tuple[str, str]]:
     """A column to each guest core, or to each run of vCPUs that float over the same CPUs."""
     if any(len(vcpu.cpus) != 1 for vcpu in vcpus):
         return [
-            (ranges(vcpu.id for vcpu in run), f"any of {ranges(cpus)}")
+            (format_cpulist(vcpu.id for vcpu in run), f"any of {format_cpulist(cpus)}")
             for cpus, run in itertools.groupby(vcpus, lambda vcpu: vcpu.cpus)
         ]
     cores = [vcpus[first : first + threads] for first in range(0, len(vcpus), threads)]

@@ -14,6 +14,7 @@ from moorage.cli.session import connect
 from moorage.cli.waiting import Patience, follow_vm, wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.core.cpulist import format_cpulist
 from moorage.wire.vms import NewVm, Vm
 
 app = Typer()
@@ -143,7 +144,7 @@ def show_vm(vm: Vm) -> None:
             "Owner": f"{vm.user}, of project {vm.project}",
             "Address": vm.address,
             "CPUs": _cpus(vm),
-            "Emulator": f"on host CPUs {output.ranges(vm.emulator_cpus)}" if vm.emulator_cpus else None,
+            "Emulator": f"on host CPUs {format_cpulist(vm.emulator_cpus)}" if vm.emulator_cpus else None,
             "Memory": output.size(vm.memory_mib),
             "Disk": f"{output.size(vm.disk_gib * 1024)} from image {vm.image}{kept}",
             "Id": vm.id,
