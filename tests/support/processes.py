@@ -22,6 +22,7 @@ from unittest import mock
 import httpx2
 
 from moorage.cli import main
+from moorage.cli.session import exported
 
 MOORAGE = [sys.executable, "-m", "moorage"]
 
@@ -109,12 +110,6 @@ class Process:
             raise
 
 
-def read_env(file):
-    """The variables that an `admin.env` exports."""
-    words = shlex.split(file.read_text(), comments=True)
-    return dict(word.split("=", 1) for word in words if word != "export")
-
-
 class Caller:
     """The command line, as one user of one service."""
 
@@ -149,7 +144,7 @@ class Site(Caller):
         self.server = server
         self._processes = processes
         self._spawned = 0
-        super().__init__(read_env(self.data / "admin.env"))
+        super().__init__(exported(self.data / "admin.env"))
 
     def spawn(self, line):
         self._spawned += 1

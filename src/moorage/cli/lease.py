@@ -39,7 +39,7 @@ def list_leases(
     """List the leases that have not ended."""
     with connect() as service:
         leases = fetch_all(service, path("leases"), Lease, {"ended": ended or None})
-    emit(sorted(leases, key=lambda lease: (lease.start, lease.name)), as_json, show_leases)
+    emit(leases_in_order(leases), as_json, show_leases)
 
 
 @app.command()
@@ -133,6 +133,10 @@ def _change(name: str, change: LeaseChange, verb: str, as_json: bool) -> None:
     with connect() as service:
         changed = service.call("PATCH", path("leases", name), change, Lease)
     emit(changed, as_json, lambda lease: show_lease(lease, verb))
+
+
+def leases_in_order(leases: list[Lease]) -> list[Lease]:
+    return sorted(leases, key=lambda lease: (lease.start, lease.name))
 
 
 def show_leases(leases: list[Lease]) -> None:

@@ -23,8 +23,9 @@ _PAUSE_S = 1.0
 class Patience:
     """How long to wait, and what has been said about it."""
 
-    def __init__(self, timeout_s: int | None = None) -> None:
+    def __init__(self, timeout_s: int | None = None, *, quiet: bool = False) -> None:
         self._timeout_s = timeout_s
+        self._quiet = quiet
         self._status = ""
 
     def polls(self) -> Iterator[None]:
@@ -40,7 +41,7 @@ class Patience:
             time.sleep(pause_s)
 
     def waiting_for(self, status: str) -> None:
-        if status != self._status:
+        if status != self._status and not self._quiet:
             note(dim(f"Waiting for {status} ..."))
         self._status = status
 
