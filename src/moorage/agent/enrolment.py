@@ -43,6 +43,12 @@ def identity_in(data: Path) -> Identity:
     return identity
 
 
+def joined_to(data: Path) -> str | None:
+    """The address of the service that the folder's host has joined."""
+    identity = folder.load(data / _FILE, Identity)
+    return identity.membership.url if identity and identity.membership else None
+
+
 def check_host_name(name: str) -> str:
     try:
         return _HOST_NAME.validate_python(name)

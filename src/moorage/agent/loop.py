@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import structlog
@@ -15,6 +16,8 @@ from moorage.client.connection import Connection, path
 from moorage.core.clock import Clock
 from moorage.core.errors import MoorageError, Unavailable
 from moorage.wire.agent import POLL_SECONDS, DesiredState, Facts, ImageFile, Report
+
+VERSION = version("moorage")
 
 RETRY_SECONDS = 1.0
 REFETCH_SECONDS = 60.0

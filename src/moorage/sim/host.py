@@ -2,14 +2,13 @@
 
 import time
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import httpx2
 
 from moorage.agent import folder
 from moorage.agent.enrolment import enrol
-from moorage.agent.loop import Agent
+from moorage.agent.loop import VERSION, Agent
 from moorage.core.clock import Clock
 from moorage.core.topology import Machine
 from moorage.sim.hypervisor import SimulatedHypervisor
@@ -17,7 +16,6 @@ from moorage.wire.agent import Check, Facts, JoinToken
 
 DEFAULT_DISK_GIB = 1024
 
-_VERSION = version("moorage")
 _PREFLIGHT = Check(name="hypervisor", ok=True, detail="simulated: no guest really runs")
 
 
@@ -49,5 +47,5 @@ class SimulatedHost:
             runs_vms=True,
             passes_devices=True,
             preflight=[_PREFLIGHT],
-            agent_version=_VERSION,
+            agent_version=VERSION,
         )

@@ -1,0 +1,146 @@
+"""Cached images, and guests' copy-on-write disks on top of them."""
+
+import hashlib
+import math
+import shutil
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage.agent import folder
+from moorage.core.errors import Conflict
+from moorage.wire.agent import ImageFile
+
+GIB = 1 << 30
+GUEST_SHARE = 0.9
+"""Of the free space. The rest is for images, console logs and the host."""
+
+_CLUSTER_BITS = 16
+_CLUSTER = 1 << _CLUSTER_BITS
+_HEADER = struct.Struct(">4sIQIIQIIQQIIQQQQII")
+_BACKING_FORMAT_EXTENSION = 0xE2792ACA
+
+
+@dataclass(frozen=True, slots=True)
+class VmFiles:
+    image: Path
+    disk: Path
+    console: Path
+
+
+@dataclass(frozen=True, slots=True)
+class _Room:
+    filesystem_bytes: int
+    disk_gib: int
+
+
+class Disks:
+    def __init__(self, data: Path) -> None:
+        self._data = data.resolve()
+        self._images = self._data / "images"
+        self._vms = self._data / "vms"
+
+    def images(self) -> frozenset[str]:
+        return _names(self._images, length=64)
+
+    def vms(self) -> frozenset[str]:
+        return _names(self._vms, length=36)
+
+    def files(self, vm_id: str, image: ImageFile) -> VmFiles:
+        home = self._vms / vm_id
+        return VmFiles(self._images / image.sha256, home / "disk.qcow2", home / "console.log")
+
+    def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
+        _make_passable(self._images)
+        digest, size_bytes = hashlib.sha256(), 0
+        with folder.replacing(self._images / image.sha256, mode=0o644) as file:
+            for chunk in content:
+                digest.update(chunk)
+                size_bytes += file.write(chunk)
+                if size_bytes > image.size_bytes:
+                    break
+            if (digest.hexdigest(), size_bytes) != (image.sha256, image.size_bytes):
+                raise Conflict(
+                    "image.damaged",
+                    f"The image that the service sent does not match its checksum {image.sha256[:12]}.",
+                    "Add the image to the service again.",
+                )
+
+    def create(self, vm_id: str, image: ImageFile, disk_gib: int) -> bool:
+        """Give a VM its disk, and say whether it is new. One that exists is never written over."""
+        disk = self.files(vm_id, image).disk
+        if disk.exists():
+            return False
+        _make_passable(self._vms)
+        _make_passable(disk.parent)
+        with folder.replacing(disk) as file:
+            # A relative name, so that the data folder can be moved.
+            file.write(empty_overlay(f"../../images/{image.sha256}", image.format, disk_gib * GIB))
+        return True
+
+    def delete(self, vm_id: str) -> None:
+        if vm_id in self.vms():
+            with folder.writing_to(self._vms / vm_id):
+                shutil.rmtree(self._vms / vm_id)
+
+    def room_gib(self) -> int:
+        """Room for guests' disks. Bookings rest on it, so it is measured once, and again only when the
+        filesystem has been resized."""
+        usage = shutil.disk_usage(self._data)
+        room = folder.load(self._data / "room.json", _Room)
+        if room is None or not math.isclose(room.filesystem_bytes, usage.total, rel_tol=0.05):
+            written = sum(disk.stat().st_blocks * 512 for disk in self._vms.glob("*/disk.qcow2"))
+            room = _Room(usage.total, int((usage.free + written) * GUEST_SHARE / GIB))
+            folder.save(self._data / "room.json", room)
+        return room.disk_gib
+
+
+def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> bytes:
+    """A qcow2 version 3 file in which nothing is written yet, so that hosts need no qemu-img.
+
+    Its clusters are the header, the refcount table, one refcount block, and an L1 table of zeros.
+    The format is described in docs/interop/qcow2 of QEMU's source.
+    """
+    bytes_per_l1_entry = _CLUSTER * (_CLUSTER // 8)
+    l1_entries = math.ceil(size_bytes / bytes_per_l1_entry)
+    clusters = 3 + math.ceil(l1_entries * 8 / _CLUSTER)
+    name, kind = backing_name.encode(), backing_format.encode()
+    extensions = struct.pack(">II8s", _BACKING_FORMAT_EXTENSION, len(kind), kind) + bytes(8)
+    fields = {
+        "magic": b"QFI\xfb",
+        "version": 3,
+        "backing_file_offset": _HEADER.size + len(extensions),
+        "backing_file_size": len(name),
+        "cluster_bits": _CLUSTER_BITS,
+        "size": size_bytes,
+        "crypt_method": 0,
+        "l1_size": l1_entries,
+        "l1_table_offset": 3 * _CLUSTER,
+        "refcount_table_offset": _CLUSTER,
+        "refcount_table_clusters": 1,
+        "nb_snapshots": 0,
+        "snapshots_offset": 0,
+        "incompatible_features": 0,
+        "compatible_features": 0,
+        "autoclear_features": 0,
+        "refcount_order": 4,
+        "header_length": _HEADER.size,
+    }
+    header = _HEADER.pack(*fields.values()) + extensions + name
+    refcount_table = struct.pack(">Q", 2 * _CLUSTER)
+    refcount_block = struct.pack(">H", 1) * clusters
+    metadata = b"".join(part.ljust(_CLUSTER, b"\0") for part in (header, refcount_table, refcount_block))
+    return metadata.ljust(clusters * _CLUSTER, b"\0")
+
+
+def _names(parent: Path, length: int) -> frozenset[str]:
+    """Only checksums and ids, so never a draft or someone else's file."""
+    return frozenset(entry.name for entry in parent.glob("[0-9a-f-]" * length))
+
+
+def _make_passable(path: Path) -> None:
+    """QEMU runs as a user of its own, and libvirt hands it files but not the folders above them."""
+    with folder.writing_to(path):
+        path.mkdir(exist_ok=True)
+        path.chmod(0o711)

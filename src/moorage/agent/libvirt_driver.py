@@ -1,0 +1,194 @@
+"""Guests on libvirt, as transient domains: nothing but the agent ever starts one, not even a host reboot."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from moorage.agent.disks import GIB, Disks
+from moorage.agent.domain_xml import (
+    LEAST_MMIO_GIB,
+    DomainType,
+    Platform,
+    describe,
+    domain_uuid,
+    domain_xml,
+)
+from moorage.agent.hypervisor import Domain, Survey
+from moorage.core.errors import Conflict, Unavailable
+from moorage.core.layout import Layout
+from moorage.wire.agent import DesiredVm, ForeignVm, ImageFile
+
+SYSTEM_URI = "qemu:///system"
+
+_BARS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    version: str
+    domain_types: frozenset[str]
+    """Those with which an x86-64 guest can run."""
+    amd: bool
+    qemu_user: tuple[int, int] | None
+    """The user and group ids that guests run as."""
+
+
+def binding() -> Any:
+    """libvirt-python, which has to be compiled and so is optional."""
+    try:
+        import libvirt
+    except ImportError as error:
+        raise Unavailable(
+            "hypervisor.no_binding",
+            f"libvirt's Python binding cannot be loaded: {error}.",
+            "Install libvirt-dev, pkg-config and gcc, then Moorage with its `libvirt` extra.",
+        ) from error
+    # Otherwise it prints every error as well as raising it.
+    libvirt.registerErrorHandler(lambda _context, _error: None, None)
+    return libvirt
+
+
+class LibvirtHypervisor:
+    def __init__(
+        self, uri: str, owner: str, disks: Disks, domain_type: DomainType, *, read_only: bool = False
+    ) -> None:
+        self._uri = uri
+        self._owner = owner
+        self._disks = disks
+        self._domain_type = domain_type
+        self._read_only = read_only
+
+    def capabilities(self) -> Capabilities:
+        with self._connect() as connection:
+            root = ElementTree.fromstring(connection.getCapabilities())
+            number = connection.getLibVersion()
+        types = root.iterfind("guest/arch[@name='x86_64']/domain")
+        label = root.findtext(f"host/secmodel[model='dac']/baselabel[@type='{self._domain_type}']")
+        user, _, group = (label or "").partition(":")
+        return Capabilities(
+            version=f"{number // 1_000_000}.{number // 1000 % 1000}",
+            domain_types=frozenset(domain.attrib["type"] for domain in types),
+            amd=root.findtext("host/cpu/vendor") in ("AMD", "Hygon"),
+            qemu_user=(int(user), int(group)) if label else None,
+        )
+
+    def survey(self) -> Survey:
+        domains, foreign = {}, []
+        with self._connect() as connection:
+            for found in map(describe, _live_xml(connection)):
+                if found.mark and found.mark.owner == self._owner:
+                    domains[found.mark.vm_id] = Domain(found.mark.boot, found.holding)
+                else:
+                    cpus, devices = sorted(found.holding.cpus), sorted(found.holding.devices)
+                    foreign.append(ForeignVm(name=found.name, cpus=cpus, devices=devices))
+        return Survey(
+            host_boot=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            domains=domains,
+            disks=self._disks.vms(),
+            images=self._disks.images(),
+            foreign=tuple(sorted(foreign, key=lambda vm: vm.name)),
+        )
+
+    def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
+        self._disks.store_image(image, content)
+
+    def start(self, vm: DesiredVm, layout: Layout) -> None:
+        room_gib = mmio_gib(Path("/sys/bus/pci/devices", device.address) for device in layout.devices)
+        platform = Platform(self._domain_type, self.capabilities().amd, room_gib)
+        xml = domain_xml(self._owner, vm, layout, self._disks.files(vm.id, vm.image), platform)
+        new_disk = self._disks.create(vm.id, vm.image, vm.disk_gib)
+        try:
+            with self._connect() as connection:
+                connection.createXML(xml)
+        except Conflict:
+            # Only a refusal shows that no guest has the disk open. A lost connection does not.
+            if new_disk:
+                self._disks.delete(vm.id)
+            raise
+
+    def shut_down(self, vm_id: str) -> None:
+        button = binding().VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN
+        self._if_running(vm_id, lambda domain: domain.shutdownFlags(button))
+
+    def destroy(self, vm_id: str) -> None:
+        self._if_running(vm_id, lambda domain: domain.destroy())
+
+    def delete(self, vm_id: str) -> None:
+        self._disks.delete(vm_id)
+
+    def _if_running(self, vm_id: str, act: Callable[[Any], object]) -> None:
+        with self._connect() as connection, _unless_gone():
+            domain = connection.lookupByUUIDString(domain_uuid(self._owner, vm_id))
+            mark = describe(domain.XMLDesc()).mark
+            if mark and mark.owner == self._owner:
+                try:
+                    act(domain)
+                except binding().libvirtError:
+                    if domain.isActive():
+                        raise
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[Any]:
+        """A connection for each call. None goes stale when libvirtd restarts, and since libvirtd serves only
+        five calls of a client at once, slow starts on a shared one would hold up a stop."""
+        libvirt = binding()
+        try:
+            connection = (libvirt.openReadOnly if self._read_only else libvirt.open)(self._uri)
+        except libvirt.libvirtError as error:
+            raise self._unreachable(error) from error
+        try:
+            yield connection
+        except libvirt.libvirtError as error:
+            if not connection.isAlive():
+                raise self._unreachable(error) from error
+            raise Conflict(
+                "hypervisor.refused", f"libvirt refused: {error}", "See libvirt's log on the host."
+            ) from error
+        finally:
+            with contextlib.suppress(libvirt.libvirtError):
+                connection.close()
+
+    def _unreachable(self, error: Exception) -> Unavailable:
+        return Unavailable(
+            "hypervisor.unreachable",
+            f"Cannot reach libvirt at {self._uri}: {error}.",
+            "Install and start libvirt (on Debian, libvirt-daemon-system), and run the agent as root.",
+        )
+
+
+def mmio_gib(device_folders: Iterable[Path]) -> int:
+    """64-bit address space for the BARs of these devices, from sysfs.
+
+    It is not simply made huge, because QEMU refuses more than the host CPU can address. Each device counts
+    as the next power of two, which covers the gap that aligning its root port's window leaves.
+    """
+    total_bytes = 0
+    for device in device_folders:
+        try:
+            bars = [line.split() for line in (device / "resource").read_text().splitlines()[:_BARS]]
+        except FileNotFoundError:
+            continue  # libvirt will say that it is missing.
+        spans = [int(last, 16) - int(first, 16) + 1 for first, last, _ in bars if int(last, 16)]
+        total_bytes += 1 << (sum(spans) - 1).bit_length()
+    return LEAST_MMIO_GIB + total_bytes // GIB
+
+
+def _live_xml(connection: Any) -> Iterator[str]:
+    for domain in connection.listAllDomains():
+        with _unless_gone():
+            # A transient domain that is not active yet is being started.
+            if domain.isActive() or not domain.isPersistent():
+                yield domain.XMLDesc()
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    libvirt = binding()
+    try:
+        yield
+    except libvirt.libvirtError as error:
+        if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
+            raise

@@ -1,0 +1,71 @@
+"""Many simulated hosts in one process."""
+
+import resource
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+
+from moorage.agent import folder
+from moorage.agent.enrolment import check_host_name, joined_to
+from moorage.client.connection import Connection, path
+from moorage.core.topology import Machine
+from moorage.sim.host import SimulatedHost
+from moorage.wire.agent import POLL_SECONDS, JoinToken
+from moorage.wire.hosts import Invitation, Mode, NewInvitation
+
+LOOK_EVERY_SECONDS = 30
+"""A simulated guest changes only when its agent acts, and the agent looks again whenever it has."""
+
+
+def newcomers(names: Sequence[str], data: Path) -> list[str]:
+    """Those that need a join token. The others resume."""
+    return [name for name in names if not joined_to(data / check_host_name(name))]
+
+
+def invite(admin: Connection, mode: Mode, uses: int) -> JoinToken:
+    """A token for hosts in this process, which reach the service where the administrator does."""
+    reply = admin.call("POST", path("invitations"), NewInvitation(mode=mode, uses=uses), Invitation)
+    return JoinToken.decode(reply.token).model_copy(update={"url": admin.url})
+
+
+@contextmanager
+def running_fleet(
+    names: Sequence[str], machine: Machine, data: Path, token: JoinToken | None, stop: threading.Event
+) -> Iterator[list[SimulatedHost]]:
+    """Run alike hosts in background threads, each in `data/NAME`, until `stop` is set or the block is left.
+
+    They have all joined when the block begins; those that had joined before resume, and leave the token
+    unused unless it names another address. Leaving the block sets `stop`.
+    """
+    homes = {name: data / check_host_name(name) for name in names}
+    _allow_many_files()
+    # Loading the trusted certificates would otherwise be most of what a host costs.
+    trust = httpx2.create_ssl_context()
+    hosts = []
+    with ExitStack() as stack:
+        for home in homes.values():
+            stack.enter_context(folder.occupy(home))
+        threads = stack.enter_context(ExitStack())
+        stack.callback(stop.set)
+        for name, home in homes.items():
+            if stop.is_set():
+                break
+            http = httpx2.Client(verify=trust, timeout=3 * POLL_SECONDS)
+            needed = token if token and token.url != joined_to(home) else None
+            hosts.append(SimulatedHost(name, machine, home, needed, http=http))
+            thread = threading.Thread(
+                target=hosts[-1].agent.run, args=(stop, LOOK_EVERY_SECONDS), daemon=True
+            )
+            thread.start()
+            threads.callback(thread.join)
+        yield hosts
+
+
+def _allow_many_files() -> None:
+    """Each host holds a lock and two sockets, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

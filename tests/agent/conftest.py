@@ -1,0 +1,3 @@
+from tests.support.libvirtd import libvirtd
+
+__all__ = ["libvirtd"]
