@@ -1,0 +1,278 @@
+"""Plans for the ledger: placing new claims, changing a window, and moving what has not started.
+
+A move is single and straight: the moved claim goes to room that is free for its whole window, and displaces
+nothing in turn. Nothing that has started ever moves.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations, islice
+
+from moorage.core import ledger
+from moorage.core.calendar import Terms
+from moorage.core.claims import Claim, ClaimState, Purpose
+from moorage.core.clock import Window
+from moorage.core.host import Fleet, Host
+from moorage.core.pools import DEDICATED, DISK, MISSING, Resource, nodes_of, total
+from moorage.core.request import Align, Request
+from moorage.core.search import Search, Spot
+
+MOST_MOVES = 8
+"""Other claims that one change may move."""
+MOST_CLEARINGS = 4000
+"""Sets of claims that are tried out of the way of one copy."""
+MOST_RESEATINGS = 32
+"""Of those that would make room, how many are sought new places for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A fleet with some claims written in pencil."""
+
+    base: Fleet
+    terms: Terms
+    claims: Mapping[str, Claim] = field(default_factory=dict)
+    hosts: dict[int, Host] = field(default_factory=dict)
+    moved: frozenset[str] = frozenset()
+
+    @property
+    def fleet(self) -> Fleet:
+        return ChainMap(self.hosts, self.base) if self.hosts else self.base  # type: ignore[arg-type]
+
+    def holds_in(self, fleet: Fleet, terms: Terms) -> bool:
+        """Whether nothing that the draft relies on has changed."""
+        return terms == self.terms and all(fleet.get(host_id) is self.base[host_id] for host_id in self.hosts)
+
+    def write(self, claims: Sequence[Claim]) -> "Draft":
+        hosts = {host_id: self.fleet[host_id].with_claims(claims) for host_id in {c.host_id for c in claims}}
+        return replace(self, claims={**self.claims, **{c.id: c for c in claims}}, hosts=self.hosts | hosts)
+
+    def lift(self, claims: Iterable[Claim]) -> "Draft":
+        """Take claims off their hosts, with all that follows them, until they are written again."""
+        lifted = [each for claim in claims for each in (claim, *self.fleet[claim.host_id].followers(claim))]
+        return self.write([replace(claim, state=ClaimState.RELEASED) for claim in lifted])
+
+    def seat(self, claim: Claim, spot: Spot) -> "Draft":
+        return self.write(_seated(claim, spot, self.terms))
+
+
+def book(draft: Draft, request: Request, blanks: Sequence[Claim], *, make_room: bool = True) -> Draft | None:
+    """Place every copy or none. `blanks` are the claims to be, which lack only a host and amounts."""
+    window = blanks[0].window
+    search = Search(draft.fleet, request, draft.terms)
+    spots = search.spots(window)
+    if len(spots) < len(blanks) - (MOST_MOVES if make_room else 0):
+        return None
+    blanks = [replace(blank, promise=replace(request, count=1)) for blank in blanks]
+    seated = (_seated(blank, spot, draft.terms) for blank, spot in zip(blanks, spots, strict=False))
+    result: Draft | None = draft.write([claim for claims in seated for claim in claims])
+    for blank in blanks[len(spots) :]:
+        result = result and _make_room_for(result, blank, search)
+    return result
+
+
+def relocate(draft: Draft, claim: Claim) -> Draft | None:
+    """Move a claim that has not started to the best free room, on another host or node."""
+    if claim.promise is None or claim.state is not ClaimState.BOOKED:
+        return None
+    return _reseat(draft.lift([claim]), claim)
+
+
+def retime(draft: Draft, claims: Sequence[Claim], window: Window, *, make_room: bool = True) -> Draft | None:
+    """Give a lease's claims a new window. Each stays where it is if it can."""
+    result: Draft | None = draft.lift(claims)
+    homeless = []
+    for old in sorted(claims, key=lambda claim: not claim.started):
+        family = with_window(draft.fleet[old.host_id], old, window, draft.terms)
+        stay = partial(_stay, old, family)
+        if result is None:
+            return None
+        host = result.fleet[old.host_id]
+        if stayed := stay(result, host):
+            result = stayed
+        elif old.started:
+            result = _make_room(result, [host], family[0], stay) if make_room else None
+        else:
+            homeless.append(family[0])
+    for claim in homeless:
+        result = result and (_reseat(result, claim) or (_squeeze_in(result, claim) if make_room else None))
+    return result
+
+
+def with_window(host: Host, claim: Claim, window: Window, terms: Terms) -> list[Claim]:
+    """The claim, then its followers, as they would be in a new window."""
+    start = claim.start if claim.started else max(window.start, terms.now)
+    family = [replace(claim, start=start, end=window.end)]
+    for other in host.followers(claim):
+        end = terms.disk_end(window.end) if other.purpose is Purpose.DISK else window.end
+        if other.state is ClaimState.RELEASING:
+            end = min(end, other.end)
+        family.append(replace(other, start=other.start if other.started else start, end=end))
+    return family
+
+
+def _stay(old: Claim, family: Sequence[Claim], draft: Draft, host: Host) -> Draft | None:
+    """Only time that is gained needs room, so that an overloaded host never refuses a shrinking."""
+    claim, now = family[0], draft.terms.now
+    calendar = host.calendar(draft.terms)
+    gains = (Window(claim.start, min(old.start, claim.end)), Window(max(old.end, claim.start), claim.end))
+    for gained in (gain for gain in gains if gain.length > 0):
+        *room, idle = calendar.room(gained)
+        free = dict(zip(host.inventory.capacity, room, strict=True))
+        wanted = ((pool, amount) for pool, amount in claim.amounts.items() if pool.variant != MISSING)
+        enough = idle if claim.exclusive else all(free.get(pool, 0) >= amount for pool, amount in wanted)
+        if host.down or host.cordoned or not enough:
+            return None
+    disks = [other for other in family if other.purpose is Purpose.DISK]
+    had = [other for other in draft.base[host.id].followers(old) if other.purpose is Purpose.DISK]
+    if disks and ledger.guard(host.with_claims(had), disks, now):
+        return None
+    return draft.write(family)
+
+
+def _squeeze_in(draft: Draft, claim: Claim) -> Draft | None:
+    if claim.promise is None:
+        return None
+    return _make_room_for(draft, claim, Search(draft.fleet, claim.promise, draft.terms))
+
+
+def _seated(claim: Claim, spot: Spot, terms: Terms) -> list[Claim]:
+    amounts = spot.seat.amounts
+    promise = claim.promise
+    if promise and (shape := promise.shape):
+        # Defaults depend on the host. Once they are given they are owed, wherever the claim goes.
+        shape = replace(
+            shape,
+            cores=shape.cores or total(amounts, *DEDICATED),
+            memory_mib=shape.memory_mib or total(amounts, Resource.MEMORY),
+            most_nodes=len(nodes_of(amounts)) if shape.align is Align.FEWEST else None,
+        )
+        promise = replace(promise, shape=shape)
+    promise = promise and replace(promise, disk_gib=spot.disk_gib or None)
+    claim = replace(
+        claim,
+        host_id=spot.host.id,
+        amounts=amounts,
+        state=ClaimState.BOOKED,
+        exclusive=bool(promise and promise.shape is None),
+        promise=promise,
+        booked_gpus=total(amounts, Resource.GPUS),
+        trouble=None,
+        waiting=None,
+    )
+    if not spot.disk_gib:
+        return [claim]
+    return [claim, disk_claim(f"{claim.id}.disk", claim, spot.disk_gib, terms)]
+
+
+def disk_claim(claim_id: str, anchor: Claim, gib: int, terms: Terms) -> Claim:
+    return Claim(
+        claim_id,
+        Purpose.DISK,
+        anchor.host_id,
+        max(anchor.start, terms.now),
+        terms.disk_end(anchor.end),
+        {DISK: gib},
+        anchor_id=anchor.id,
+        project_id=anchor.project_id,
+        lease_id=anchor.lease_id,
+    )
+
+
+def _reseat(draft: Draft, claim: Claim) -> Draft | None:
+    if claim.promise is None:
+        return None
+    search = Search(draft.fleet, claim.promise, draft.terms)
+    home = draft.base[claim.host_id].inventory
+    hosts = [host for host in search.hosts if _no_larger(host, claim, draft.terms)]
+    # Nobody asked for a different machine, so look among those with the same GPUs first.
+    alike = [
+        h
+        for h in hosts
+        if (h.inventory.gpu_models, h.inventory.gpu_count) == (home.gpu_models, home.gpu_count)
+    ]
+    window = claim.window.from_(draft.terms.now)
+    spots = search.spots(window, alike) or search.spots(window, hosts)
+    return draft.seat(claim, spots[0]) if spots else None
+
+
+def _no_larger(host: Host, claim: Claim, terms: Terms) -> bool:
+    if not claim.exclusive or claim.project_id not in terms.under_quota:
+        return True
+    gpus, cores = total(claim.amounts, Resource.GPUS), total(claim.amounts, *DEDICATED)
+    return host.inventory.gpu_count <= gpus and host.inventory.core_count <= cores
+
+
+def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:
+    window = claim.window.from_(draft.terms.now)
+
+    def sit(draft: Draft, host: Host) -> Draft | None:
+        spots = search.spots(window, [host], count=1)
+        return draft.seat(claim, spots[0]) if spots else None
+
+    hosts = [draft.fleet[host.id] for host in search.hosts]
+    # An earlier copy's moves may have left room for this one too.
+    for host in hosts:
+        if host.id in draft.hosts and (seated := sit(draft, host)):
+            return seated
+    return _make_room(draft, hosts, claim, sit)
+
+
+def _make_room(
+    draft: Draft, hosts: Sequence[Host], claim: Claim, sit: Callable[[Draft, Host], Draft | None]
+) -> Draft | None:
+    """Move the fewest other claims that let `sit` succeed on one of the hosts."""
+
+    def cleared(host: Host, movers: Sequence[Claim]) -> Draft | None:
+        lifted = draft.lift(movers)
+        return sit(lifted, lifted.fleet[host.id])
+
+    movable = ((host, _movable(draft, host, claim)) for host in hosts)
+    hopeful = [
+        (host, movers)
+        for host, movers in islice(((h, m) for h, m in movable if m), MOST_CLEARINGS)
+        if cleared(host, movers)
+    ]
+    clearings = (
+        (movers, seated)
+        for host, movers in islice(_clearings(hopeful, MOST_MOVES - len(draft.moved)), MOST_CLEARINGS)
+        if (seated := cleared(host, movers))
+    )
+    stuck: set[str] = set()
+    promising = (each for each in clearings if not any(mover.id in stuck for mover in each[0]))
+    for movers, seated in islice(promising, MOST_RESEATINGS):
+        result: Draft | None = seated
+        for mover in sorted(movers, key=_bulk, reverse=True):
+            result = result and _reseat(result, mover)
+        if result:
+            return replace(result, moved=result.moved | {mover.id for mover in movers})
+        stuck.update(mover.id for mover in movers if len(movers) == 1)
+    return None
+
+
+def _movable(draft: Draft, host: Host, claim: Claim) -> list[Claim]:
+    terms = draft.terms
+    near = Window(claim.start - terms.gap_s, claim.end + terms.gap_s)
+    return [
+        other
+        for other in host.claims
+        if other.state is ClaimState.BOOKED
+        and other.promise
+        and other.id not in draft.claims
+        and other.window.overlaps(near)
+    ]
+
+
+def _clearings(
+    hopeful: Sequence[tuple[Host, list[Claim]]], most: int
+) -> Iterator[tuple[Host, tuple[Claim, ...]]]:
+    for size in range(1, most + 1):
+        for host, movable in hopeful:
+            for movers in combinations(sorted(movable, key=_bulk), size):
+                yield host, movers
+
+
+def _bulk(claim: Claim) -> tuple[int, int]:
+    return total(claim.amounts, Resource.GPUS), total(claim.amounts, *DEDICATED)

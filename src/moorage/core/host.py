@@ -1,0 +1,75 @@
+"""A host as the ledger sees it: a frozen value that every search can share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from moorage.core.calendar import Calendar, Terms, calendar_of
+from moorage.core.claims import Claim, ClaimState, Holder
+from moorage.core.clock import Window
+from moorage.core.inventory import Inventory
+from moorage.core.pools import Unit
+
+
+class Mode(StrEnum):
+    RESERVABLE = "reservable"
+    ON_DEMAND = "on_demand"
+    MIXED = "mixed"
+
+    def allows(self, *, open_ended: bool) -> bool:
+        return self is not (Mode.RESERVABLE if open_ended else Mode.ON_DEMAND)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    id: int
+    name: str
+    inventory: Inventory
+    mode: Mode = Mode.RESERVABLE
+    properties: Mapping[str, str] = field(default_factory=dict)
+    claims: tuple[Claim, ...] = ()
+    """Those not yet released, in the order in which they were booked."""
+    bindings: Mapping[Unit, Holder] = field(default_factory=dict)
+    outages: tuple[Window, ...] = ()
+    online: bool = True
+    cordoned: bool = False
+    fenced: bool = False
+    simulated: bool = False
+    runs_vms: bool = True
+    passes_devices: bool = True
+    revision: int = 0
+    _calendar: list[Calendar] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    @property
+    def down(self) -> bool:
+        return self.fenced or not self.online
+
+    def calendar(self, terms: Terms) -> Calendar:
+        for known in self._calendar:
+            if known.gap_s == terms.gap_s and known.true_from <= terms.now < known.true_until:
+                return known
+        fresh = calendar_of(self.inventory, self.claims, self.outages, terms)
+        self._calendar[:] = [fresh]
+        return fresh
+
+    def claim(self, claim_id: str) -> Claim | None:
+        return next((claim for claim in self.claims if claim.id == claim_id), None)
+
+    def children(self, parent: Claim) -> list[Claim]:
+        return [claim for claim in self.claims if claim.parent_id == parent.id]
+
+    def followers(self, claim: Claim) -> list[Claim]:
+        """The children and disks whose windows depend on this claim's."""
+        return [other for other in self.claims if claim.id in (other.parent_id, other.anchor_id)]
+
+    def units_of(self, claim: Claim) -> list[Unit]:
+        return [unit for unit, holder in self.bindings.items() if claim.id in holder]
+
+    def with_claims(self, changed: Iterable[Claim]) -> "Host":
+        """After a write of these claims, which may be new, changed, released or moved elsewhere."""
+        merged = {claim.id: claim for claim in (*self.claims, *changed)}
+        live = (c for c in merged.values() if c.host_id == self.id and c.state is not ClaimState.RELEASED)
+        return replace(self, claims=tuple(live))
+
+
+Fleet = Mapping[int, Host]

@@ -1,0 +1,92 @@
+"""The rules that every write of claims must pass.
+
+1. In each pool, at each instant, top-level claims sum to no more than the capacity, which is zero in an outage.
+2. A whole-host claim overlaps no outage and no other top-level claim. Disks are exempt from both.
+3. Children lie inside their parent's window, and at each instant sum to no more than its amounts.
+4. Only a write that makes a violation worse is refused: hardware vanishes, and the repairs must pass.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from moorage.core.claims import Claim
+from moorage.core.clock import Instant, Window
+from moorage.core.host import Host
+from moorage.core.pools import DISK, Pool, added
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A pool of the host, or of one parent claim. Without a pool: having the host to oneself."""
+
+    pool: Pool | None = None
+    parent_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Breach:
+    limit: Limit
+    at: Instant
+    excess: int
+
+    @property
+    def shortfall(self) -> str:
+        if self.limit.pool is None:
+            return "the whole host is not free"
+        return f"it is {self.excess} {self.limit.pool} short"
+
+
+def guard(before: Host, changed: Sequence[Claim], now: Instant) -> Breach | None:
+    """The first instant, from now on, at which writing these claims would make something worse."""
+    old = [claim for claim in before.claims if any(claim.id == new.id for new in changed)]
+    span = Window(min(c.start for c in (*old, *changed)), max(c.end for c in (*old, *changed))).from_(now)
+    before = replace(before, claims=tuple(c for c in before.claims if c.window.overlaps(span)))
+    after = before.with_claims(changed)
+    for instant in _instants(span, before, after):
+        if excess := _excess(after, instant):
+            for limit in excess - _excess(before, instant):
+                return Breach(limit, instant, excess[limit])
+    return None
+
+
+def displaced(host: Host, now: Instant) -> dict[str, Breach]:
+    """The claims that no longer fit beside those with a better right: started ones, then earlier bookings.
+
+    Outages are left out, as a claim that one of them hits takes nothing from any other claim.
+    """
+    top = [claim for claim in host.claims if claim.parent_id is None and claim.end > now]
+    kept = replace(host, claims=(), outages=())
+    losers = {}
+    for claim in sorted(top, key=lambda claim: not claim.started):
+        if breach := guard(kept, [claim], now):
+            losers[claim.id] = breach
+        if claim.started or not breach:
+            kept = kept.with_claims([claim])
+    return losers
+
+
+def _instants(span: Window, *hosts: Host) -> Iterator[Instant]:
+    windows = [window for host in hosts for window in (*(c.window for c in host.claims), *host.outages)]
+    edges = {span.start, *(w.start for w in windows), *(w.end for w in windows)}
+    return (instant for instant in sorted(edges) if span.start <= instant < span.end)
+
+
+def _excess(host: Host, instant: Instant) -> Counter[Limit]:
+    live = {claim.id: claim for claim in host.claims if claim.start <= instant < claim.end}
+    out = any(outage.start <= instant < outage.end for outage in host.outages)
+    excess: Counter[Limit] = Counter()
+
+    counted = (c.amounts for c in live.values() if c.parent_id is None and not c.exclusive)
+    for pool, amount in added(counted).items():
+        excess[Limit(pool)] = amount - (0 if out and pool != DISK else host.inventory.capacity_of(pool))
+
+    occupants = [claim for claim in live.values() if claim.occupies]
+    if any(claim.exclusive for claim in occupants):
+        excess[Limit()] = len(occupants) - 1 + out
+
+    for parent_id in {claim.parent_id for claim in live.values() if claim.parent_id}:
+        room = live[parent_id].amounts if parent_id in live else {}
+        for pool, amount in added(c.amounts for c in live.values() if c.parent_id == parent_id).items():
+            excess[Limit(pool, parent_id)] = amount - room.get(pool, 0)
+    return +excess

@@ -1,0 +1,48 @@
+"""What is asked for, kept as it was asked."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+PAGE_SIZES_KIB: dict[Literal["2M", "1G"], int] = {"2M": 2048, "1G": 1024 * 1024}
+
+
+class Align(StrEnum):
+    FEWEST = "fewest"
+    """On no more nodes than it would take on the same host if that were empty."""
+    NODE = "node"
+    SOCKET = "socket"
+    ANY = "any"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """One copy's hardware. None takes a default that suits the host."""
+
+    cores: int | None = None
+    memory_mib: int | None = None
+    gpus: int = 0
+    page_size_kib: int | None = None
+    isolated: bool = False
+    align: Align = Align.FEWEST
+    numa_nodes: int | None = None
+    """Split evenly over exactly this many nodes."""
+    most_nodes: int | None = None
+    """Set once the shape is placed, so that a move never spreads it further."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    shape: Shape | None
+    """None asks for whole hosts."""
+    count: int = 1
+    where: str = ""
+    on: tuple[str, ...] = ()
+    disk_gib: int | None = None
+    image_gib: int | None = None
+    """Set when a VM is to run: the least disk that its image needs."""
+    open_ended: bool = False
+
+    @property
+    def runs_vm(self) -> bool:
+        return self.image_gib is not None
