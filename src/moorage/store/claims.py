@@ -1,0 +1,121 @@
+"""The ledger's two tables. Only `services.ledger` writes them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from moorage.core.claims import Claim, ClaimState, Purpose
+from moorage.core.clock import Instant, Window
+from moorage.core.pools import Amounts, Pool
+from moorage.core.request import Request
+from moorage.store.rows import Choice, Db, Json, Rows, metadata, serial
+
+LIVE = (ClaimState.BOOKED, ClaimState.HELD, ClaimState.RELEASING)
+
+
+class AmountsJson(Json):
+    """`[[[resource, node, variant], amount], …]`, as JSON has no tuples for keys."""
+
+    cache_ok = True
+
+    def __init__(self) -> None:
+        super().__init__(list[tuple[Pool, int]], shared=True)
+
+    def process_bind_param(self, value: Amounts | None, dialect: sa.Dialect) -> str | None:
+        return super().process_bind_param(list((value or {}).items()), dialect)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return dict(super().process_result_value(value, dialect))
+
+
+@dataclass(frozen=True, slots=True)
+class BindingRecord:
+    host_id: int
+    kind: Literal["core", "device"]
+    unit: str
+    claim_id: str
+    child_id: str | None
+
+
+claims = Rows(
+    Claim,
+    sa.Table(
+        "claims",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("purpose", Choice(Purpose), nullable=False),
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), nullable=False),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("end", sa.BigInteger, nullable=False),
+        sa.Column("amounts", AmountsJson(), nullable=False),
+        sa.Column("state", Choice(ClaimState), nullable=False),
+        sa.Column("exclusive", sa.Boolean, nullable=False),
+        sa.Column("parent_id", sa.Text),
+        sa.Column("anchor_id", sa.Text),
+        sa.Column("project_id", sa.Text),
+        sa.Column("lease_id", sa.Text, sa.ForeignKey("leases.id"), index=True),
+        sa.Column("reservation_id", sa.Text),
+        sa.Column("promise", Json(Request, shared=True)),
+        sa.Column("booked_gpus", sa.Integer, nullable=False),
+        sa.Column("trouble", sa.Text),
+        sa.Column("waiting", sa.Text),
+        sa.Index(None, "host_id", "state"),
+        sa.Index(None, "state", "purpose", "start"),
+        sa.Index(None, "state", "end"),
+        sa.Index(None, "project_id", "end"),
+        sa.Index(
+            "ix_claims_troubled",
+            "state",
+            sqlite_where=sa.text("trouble IS NOT NULL"),
+            postgresql_where=sa.text("trouble IS NOT NULL"),
+        ),
+    ),
+)
+
+# The key is the last line of defence: the database itself forbids giving a unit twice.
+bindings = Rows(
+    BindingRecord,
+    sa.Table(
+        "bindings",
+        metadata,
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("unit", sa.Text, primary_key=True),
+        sa.Column("claim_id", sa.Text, sa.ForeignKey("claims.id"), nullable=False, index=True),
+        sa.Column("child_id", sa.Text, sa.ForeignKey("claims.id"), index=True),
+    ),
+    key="child_id",
+)
+
+_c = claims.table.c
+_TO_START = sa.and_(_c.state == ClaimState.BOOKED, _c.purpose.in_([Purpose.LEASE, Purpose.VM]))
+_TO_END = _c.state == ClaimState.HELD
+
+
+def hosts_due(db: Db, now: Instant) -> list[int]:
+    query = sa.union(
+        sa.select(_c.host_id).where(_TO_START, _c.start <= now),
+        sa.select(_c.host_id).where(_TO_END, _c.end <= now),
+    )
+    return sorted(db.connection.scalars(query))
+
+
+def next_due(db: Db, now: Instant) -> Instant | None:
+    starts = db.connection.scalar(sa.select(sa.func.min(_c.start)).where(_TO_START, _c.start > now))
+    ends = db.connection.scalar(sa.select(sa.func.min(_c.end)).where(_TO_END, _c.end > now))
+    return min(filter(None, (starts, ends)), default=None)
+
+
+def hosts_in_trouble(db: Db) -> list[int]:
+    query = sa.select(_c.host_id).where(_c.state.in_(LIVE), _c.trouble.is_not(None)).distinct()
+    return sorted(db.connection.scalars(query))
+
+
+def overlapping(db: Db, window: Window, project_id: str | None = None) -> list[Claim]:
+    """Released ones too: their windows say for how long they counted."""
+    query = claims.select.where(_c.end > window.start, _c.start < window.end, _c.start < _c.end).order_by(
+        _c.seq
+    )
+    return claims.fetch(db, query if project_id is None else query.where(_c.project_id == project_id))

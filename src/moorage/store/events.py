@@ -1,0 +1,53 @@
+"""The event log. Rows are added under the write lock, so their ids are in the order of their commits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant
+from moorage.store.rows import Db, Json, Rows, metadata, serial
+
+
+@dataclass(frozen=True, slots=True)
+class EventRecord:
+    id: int
+    time: Instant
+    kind: str
+    subject: str
+    actor: str
+    project_id: str | None
+    message: str
+    data: Mapping[str, object]
+
+
+events = Rows(
+    EventRecord,
+    sa.Table(
+        "events",
+        metadata,
+        serial("id"),
+        sa.Column("time", sa.BigInteger, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("actor", sa.Text, nullable=False),
+        sa.Column("project_id", sa.Text, index=True),
+        sa.Column("message", sa.Text, nullable=False),
+        sa.Column("data", Json(dict[str, object]), nullable=False),
+    ),
+)
+
+
+def append(db: Db, values: Mapping[str, object]) -> None:
+    db.connection.execute(events.table.insert(), values)
+
+
+def latest(db: Db, limit: int, before: int | None, kind: str | None, **equal: object) -> list[EventRecord]:
+    """Oldest first. A kind without a dot stands for all the events of that noun."""
+    c = events.table.c
+    query = events.select.where(*(c[name] == value for name, value in equal.items() if value is not None))
+    if kind:
+        query = query.where(sa.or_(c.kind == kind, c.kind.startswith(f"{kind}.", autoescape=True)))
+    if before is not None:
+        query = query.where(c.id < before)
+    return events.fetch(db, query.order_by(c.id.desc()).limit(limit))[::-1]

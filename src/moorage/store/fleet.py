@@ -1,0 +1,77 @@
+"""A cache of frozen hosts. It holds committed state only, so a rollback cannot spoil it."""
+
+import functools
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+from moorage.core.claims import Bindings, Claim, Holder
+from moorage.core.clock import Window
+from moorage.core.host import Fleet, Host
+from moorage.core.inventory import Inventory
+from moorage.core.pools import Unit
+from moorage.store.claims import LIVE, bindings, claims
+from moorage.store.hosts import HostRecord, changed_since, outages
+from moorage.store.rows import Db
+
+_inventory = functools.lru_cache(maxsize=16_384)(Inventory.of)
+
+
+class FleetCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._revision = -1
+        self._fleet: Fleet = {}
+
+    def current(self, db: Db, revision: int) -> Fleet:
+        """The fleet at `revision`, which `db` must see and must not have written to; or at a later one."""
+        with self._lock:
+            if revision > self._revision:
+                self._fleet = refreshed(db, self._fleet, changed_since(db, self._revision))
+                self._revision = revision
+            return self._fleet
+
+
+def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
+    if not records:
+        return fleet
+    ids = [record.id for record in records]
+    claimed: dict[int, list[Claim]] = defaultdict(list)
+    for claim in claims.find(db, host_id=ids, state=LIVE):
+        claimed[claim.host_id].append(claim)
+    bound: dict[int, Bindings] = defaultdict(dict)
+    for row in bindings.find(db, host_id=ids):
+        bound[row.host_id][Unit(row.kind, row.unit)] = Holder(row.claim_id, row.child_id)
+    out: dict[int, list[Window]] = defaultdict(list)
+    for outage in outages.find(db, host_id=ids):
+        out[outage.host_id].append(Window(outage.start, outage.end))
+
+    hosts = dict(fleet)
+    for record in records:
+        if record.removed:
+            hosts.pop(record.id, None)
+        else:
+            hosts[record.id] = _host(record, claimed[record.id], bound[record.id], out[record.id])
+    return hosts
+
+
+def _host(record: HostRecord, claimed: Sequence[Claim], bound: Bindings, out: Sequence[Window]) -> Host:
+    inventory = _inventory(record.machine)
+    identity = {"name": record.name, "simulated": str(record.agent.simulated).lower()}
+    return Host(
+        id=record.id,
+        name=record.name,
+        inventory=inventory,
+        mode=record.mode,
+        properties={**record.properties, **inventory.facts, **identity},
+        claims=tuple(claimed),
+        bindings=bound,
+        outages=tuple(sorted(out)),
+        online=record.online,
+        cordoned=record.cordoned,
+        fenced=record.fenced,
+        simulated=record.agent.simulated,
+        runs_vms=record.agent.runs_vms,
+        passes_devices=record.agent.passes_devices,
+        revision=record.revision,
+    )

@@ -1,0 +1,115 @@
+"""Hosts, their outages, and which of their properties are private."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant
+from moorage.core.host import Mode
+from moorage.core.topology import Machine
+from moorage.store.rows import Choice, Db, Json, Rows, metadata, serial
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRecord:
+    name: str
+    ok: bool
+    detail: str
+    remedy: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class AgentRecord:
+    """What the agent last said about itself."""
+
+    version: str
+    simulated: bool
+    read_only: bool
+    runs_vms: bool
+    passes_devices: bool
+    preflight: tuple[CheckRecord, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HostRecord:
+    id: int
+    name: str
+    credential_hash: str | None
+    mode: Mode
+    machine: Machine
+    agent: AgentRecord
+    properties: Mapping[str, str]
+    created_at: Instant
+    revision: int
+    """The write that last changed the host or anything on it."""
+    online: bool = True
+    cordoned: bool = False
+    fenced: bool = False
+    removed: bool = False
+    """The row stays, because past claims name it and caches learn of changes by reading it."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutageRecord:
+    id: str
+    host_id: int
+    start: Instant
+    end: Instant
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PrivateProperty:
+    name: str
+
+
+hosts = Rows(
+    HostRecord,
+    sa.Table(
+        "hosts",
+        metadata,
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("name", sa.Text, nullable=False, index=True),
+        sa.Column("credential_hash", sa.Text, unique=True),
+        sa.Column("mode", Choice(Mode), nullable=False),
+        sa.Column("machine", Json(Machine, shared=True), nullable=False),
+        sa.Column("agent", Json(AgentRecord, shared=True), nullable=False),
+        sa.Column("properties", Json(dict[str, str]), nullable=False),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("online", sa.Boolean, nullable=False),
+        sa.Column("cordoned", sa.Boolean, nullable=False),
+        sa.Column("fenced", sa.Boolean, nullable=False),
+        sa.Column("removed", sa.Boolean, nullable=False),
+    ),
+)
+
+outages = Rows(
+    OutageRecord,
+    sa.Table(
+        "outages",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), nullable=False, index=True),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("end", sa.BigInteger, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+    ),
+)
+
+private_properties = Rows(
+    PrivateProperty,
+    sa.Table("private_properties", metadata, sa.Column("name", sa.Text, primary_key=True)),
+    key="name",
+)
+
+
+def next_host_id(db: Db) -> int:
+    """Safe under the write lock. Ids are small numbers because Blazar's client reads anything else as a name."""
+    return (db.connection.scalar(sa.select(sa.func.max(hosts.table.c.id))) or 0) + 1
+
+
+def changed_since(db: Db, revision: int) -> list[HostRecord]:
+    return hosts.fetch(db, hosts.select.where(hosts.table.c.revision > revision).order_by(hosts.table.c.id))

@@ -1,0 +1,85 @@
+"""Leases, and their reservations as they were asked for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant, Window
+from moorage.core.request import Request
+from moorage.store.rows import Choice, Db, Json, Rows, metadata, serial
+
+
+class LeaseState(StrEnum):
+    PENDING = "pending"
+    ACTIVE = "active"
+    ENDING = "ending"
+    ENDED = "ended"
+
+
+LIVE = (LeaseState.PENDING, LeaseState.ACTIVE, LeaseState.ENDING)
+
+
+@dataclass(frozen=True, slots=True)
+class LeaseRecord:
+    id: str
+    name: str
+    project_id: str
+    user_id: str
+    start: Instant
+    end: Instant
+    created_at: Instant
+    updated_at: Instant
+    state: LeaseState = LeaseState.PENDING
+
+    @property
+    def window(self) -> Window:
+        return Window(self.start, self.end)
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationRecord:
+    id: str
+    lease_id: str
+    request: Request
+
+
+leases = Rows(
+    LeaseRecord,
+    sa.Table(
+        "leases",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("name", sa.Text, nullable=False, index=True),
+        sa.Column("project_id", sa.Text, sa.ForeignKey("projects.id"), nullable=False),
+        sa.Column("user_id", sa.Text, sa.ForeignKey("users.id"), nullable=False),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("end", sa.BigInteger, nullable=False),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("updated_at", sa.BigInteger, nullable=False),
+        sa.Column("state", Choice(LeaseState), nullable=False),
+        sa.Index(None, "state", "start"),
+        sa.Index(None, "state", "end"),
+    ),
+)
+
+reservations = Rows(
+    ReservationRecord,
+    sa.Table(
+        "reservations",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("lease_id", sa.Text, sa.ForeignKey("leases.id"), nullable=False, index=True),
+        sa.Column("request", Json(Request, shared=True), nullable=False),
+    ),
+)
+
+
+def due(db: Db, now: Instant) -> list[LeaseRecord]:
+    """Those whose state the clock has overtaken."""
+    c = leases.table.c
+    to_start = leases.select.where(c.state == LeaseState.PENDING, c.start <= now)
+    to_end = leases.select.where(c.state == LeaseState.ACTIVE, c.end <= now)
+    return leases.fetch(db, to_end) + leases.fetch(db, to_start)

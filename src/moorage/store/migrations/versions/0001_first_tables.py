@@ -1,0 +1,248 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=True),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_events"),
+    )
+    op.create_index("ix_events_project_id", "events", ["project_id"])
+    op.create_table(
+        "hosts",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("credential_hash", sa.Text(), nullable=True),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("machine", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("properties", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("online", sa.Boolean(), nullable=False),
+        sa.Column("cordoned", sa.Boolean(), nullable=False),
+        sa.Column("fenced", sa.Boolean(), nullable=False),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_hosts"),
+        sa.UniqueConstraint("credential_hash", name="uq_hosts_credential_hash"),
+    )
+    op.create_index("ix_hosts_name", "hosts", ["name"])
+    op.create_index("ix_hosts_revision", "hosts", ["revision"])
+    op.create_table(
+        "images",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("format", sa.Text(), nullable=False),
+        sa.Column("size_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("virtual_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_images"),
+        sa.UniqueConstraint("id", name="uq_images_id"),
+        sa.UniqueConstraint("name", name="uq_images_name"),
+    )
+    op.create_table(
+        "invitations",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("secret_hash", sa.Text(), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("uses_left", sa.Integer(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_invitations"),
+        sa.UniqueConstraint("id", name="uq_invitations_id"),
+        sa.UniqueConstraint("secret_hash", name="uq_invitations_secret_hash"),
+    )
+    op.create_table(
+        "private_properties",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_private_properties"),
+    )
+    op.create_table(
+        "projects",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_projects"),
+        sa.UniqueConstraint("id", name="uq_projects_id"),
+        sa.UniqueConstraint("name", name="uq_projects_name"),
+    )
+    op.create_table(
+        "revision",
+        sa.Column("epoch", sa.Text(), nullable=False),
+        sa.Column("value", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
+    )
+    op.create_table(
+        "outages",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_outages_host_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_outages"),
+        sa.UniqueConstraint("id", name="uq_outages_id"),
+    )
+    op.create_index("ix_outages_host_id", "outages", ["host_id"])
+    op.create_table(
+        "users",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=True),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_users_project_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_users"),
+        sa.UniqueConstraint("id", name="uq_users_id"),
+        sa.UniqueConstraint("name", name="uq_users_name"),
+    )
+    op.create_table(
+        "leases",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_leases_project_id"),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_leases_user_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_leases"),
+        sa.UniqueConstraint("id", name="uq_leases_id"),
+    )
+    op.create_index("ix_leases_name", "leases", ["name"])
+    op.create_index("ix_leases_state_end", "leases", ["state", "end"])
+    op.create_index("ix_leases_state_start", "leases", ["state", "start"])
+    op.create_table(
+        "tokens",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("secret_hash", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_tokens_user_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_tokens"),
+        sa.UniqueConstraint("id", name="uq_tokens_id"),
+        sa.UniqueConstraint("secret_hash", name="uq_tokens_secret_hash"),
+    )
+    op.create_index("ix_tokens_user_id", "tokens", ["user_id"])
+    op.create_table(
+        "claims",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("amounts", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("exclusive", sa.Boolean(), nullable=False),
+        sa.Column("parent_id", sa.Text(), nullable=True),
+        sa.Column("anchor_id", sa.Text(), nullable=True),
+        sa.Column("project_id", sa.Text(), nullable=True),
+        sa.Column("lease_id", sa.Text(), nullable=True),
+        sa.Column("reservation_id", sa.Text(), nullable=True),
+        sa.Column("promise", sa.Text(), nullable=True),
+        sa.Column("booked_gpus", sa.Integer(), nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.Column("waiting", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_claims_host_id"),
+        sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_claims_lease_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_claims"),
+        sa.UniqueConstraint("id", name="uq_claims_id"),
+    )
+    op.create_index("ix_claims_host_id_state", "claims", ["host_id", "state"])
+    op.create_index("ix_claims_lease_id", "claims", ["lease_id"])
+    op.create_index("ix_claims_project_id_end", "claims", ["project_id", "end"])
+    op.create_index("ix_claims_state_end", "claims", ["state", "end"])
+    op.create_index("ix_claims_state_purpose_start", "claims", ["state", "purpose", "start"])
+    op.create_index(
+        "ix_claims_troubled",
+        "claims",
+        ["state"],
+        sqlite_where=sa.text("trouble IS NOT NULL"),
+        postgresql_where=sa.text("trouble IS NOT NULL"),
+    )
+    op.create_table(
+        "reservations",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("lease_id", sa.Text(), nullable=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_reservations_lease_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_reservations"),
+        sa.UniqueConstraint("id", name="uq_reservations_id"),
+    )
+    op.create_index("ix_reservations_lease_id", "reservations", ["lease_id"])
+    op.create_table(
+        "bindings",
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("unit", sa.Text(), nullable=False),
+        sa.Column("claim_id", sa.Text(), nullable=False),
+        sa.Column("child_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["child_id"], ["claims.id"], name="fk_bindings_child_id"),
+        sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_bindings_claim_id"),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_bindings_host_id"),
+        sa.PrimaryKeyConstraint("host_id", "kind", "unit", name="pk_bindings"),
+    )
+    op.create_index("ix_bindings_child_id", "bindings", ["child_id"])
+    op.create_index("ix_bindings_claim_id", "bindings", ["claim_id"])
+    op.create_table(
+        "vms",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("image_id", sa.Text(), nullable=False),
+        sa.Column("lease_id", sa.Text(), nullable=True),
+        sa.Column("seat_id", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=True),
+        sa.Column("claim_id", sa.Text(), nullable=True),
+        sa.Column("disk_id", sa.Text(), nullable=True),
+        sa.Column("layout", sa.Text(), nullable=True),
+        sa.Column("running", sa.Boolean(), nullable=False),
+        sa.Column("boot", sa.Integer(), nullable=False),
+        sa.Column("stop_revision", sa.BigInteger(), nullable=False),
+        sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.Column("seen", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_vms_claim_id"),
+        sa.ForeignKeyConstraint(["disk_id"], ["claims.id"], name="fk_vms_disk_id"),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_vms_host_id"),
+        sa.ForeignKeyConstraint(["image_id"], ["images.id"], name="fk_vms_image_id"),
+        sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_vms_lease_id"),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_vms_project_id"),
+        sa.ForeignKeyConstraint(["seat_id"], ["claims.id"], name="fk_vms_seat_id"),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_vms_user_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_vms"),
+        sa.UniqueConstraint("id", name="uq_vms_id"),
+    )
+    op.create_index("ix_vms_host_id", "vms", ["host_id"])
+    op.create_index("ix_vms_lease_id", "vms", ["lease_id"])
+    op.create_index("ix_vms_name", "vms", ["name"])
+    op.create_index("ix_vms_seat_id", "vms", ["seat_id"])

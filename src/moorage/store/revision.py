@@ -1,0 +1,15 @@
+"""The one row that every write begins by changing, which makes it the write lock."""
+
+import sqlalchemy as sa
+
+from moorage.store.rows import metadata
+
+table = sa.Table(
+    "revision",
+    metadata,
+    sa.Column("epoch", sa.Text, primary_key=True),
+    sa.Column("value", sa.BigInteger, nullable=False),
+)
+
+READ = sa.select(table.c.epoch, table.c.value)
+BUMP = table.update().values(value=table.c.value + 1).returning(table.c.epoch, table.c.value)

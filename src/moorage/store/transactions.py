@@ -1,0 +1,109 @@
+"""What a use case holds while it reads or writes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant
+from moorage.core.host import Fleet
+from moorage.store import events, revision
+from moorage.store.fleet import FleetCache, refreshed
+from moorage.store.hosts import hosts
+
+
+class Reader:
+    """One consistent snapshot of the tables, and the time at which it was taken."""
+
+    def __init__(self, connection: sa.Connection, now: Instant, cache: FleetCache) -> None:
+        self.connection = connection
+        self.now = now
+        self._cache = cache
+
+    @cached_property
+    def _stamp(self) -> tuple[str, int]:
+        epoch, value = self.connection.execute(revision.READ).one()
+        return epoch, value
+
+    @property
+    def epoch(self) -> str:
+        return self._stamp[0]
+
+    @property
+    def revision(self) -> int:
+        return self._stamp[1]
+
+    @cached_property
+    def _committed(self) -> Fleet:
+        return self._cache.current(self, self.revision)
+
+    @property
+    def fleet(self) -> Fleet:
+        """May be a little newer than the tables."""
+        return self._committed
+
+
+class Writer(Reader):
+    """Holds the write lock. Its fleet is exact, and shows its own changes to any host that it has touched."""
+
+    def __init__(
+        self, connection: sa.Connection, now: Instant, cache: FleetCache, stamp: tuple[str, int], actor: str
+    ) -> None:
+        super().__init__(connection, now, cache)
+        self.actor = actor
+        self.touched: set[int] = set()
+        self._stamp = stamp
+        self._stale: set[int] = set()
+        # Before the first change, so that the cache never reads anything uncommitted.
+        self._fleet = cache.current(self, self.revision - 1)
+
+    @property
+    def fleet(self) -> Fleet:
+        if self._stale:
+            found = hosts.find(self, id=self._stale)
+            undone = self._stale - {record.id for record in found}
+            self._fleet = refreshed(
+                self,
+                {i: h for i, h in self._fleet.items() if i not in undone} if undone else self._fleet,
+                found,
+            )
+            self._stale = set()
+        return self._fleet
+
+    def touch(self, *host_ids: int) -> None:
+        """Call after changing a host's row, claims, outages or VMs. Caches reload it, and its agent wakes."""
+        hosts.update(self, host_ids, revision=self.revision)
+        self.touched.update(host_ids)
+        self._stale.update(host_ids)
+
+    def record(
+        self, kind: str, subject: str, message: str, project_id: str | None = None, **data: object
+    ) -> None:
+        """Log a change. Members of `project_id` may read the event; without it, only administrators."""
+        values = {
+            "kind": kind,
+            "subject": subject,
+            "message": message,
+            "project_id": project_id,
+            "data": data,
+        }
+        events.append(self, {"time": self.now, "actor": self.actor, **values})
+
+    @contextmanager
+    def attempt(self, *, keep: bool = True) -> Iterator[None]:
+        """A part of the write that is undone alone if it raises. Without `keep`, a preview: always undone."""
+        before, self.touched = self.touched, set()
+        savepoint = self.connection.begin_nested()
+        kept = False
+        try:
+            yield
+            kept = keep
+        finally:
+            if kept:
+                savepoint.commit()
+                before |= self.touched
+            else:
+                savepoint.rollback()
+                self._stale |= self.touched
+            self.touched = before

@@ -1,0 +1,103 @@
+"""VMs, and the images that they start from."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant
+from moorage.core.layout import Layout
+from moorage.store.rows import Json, Rows, metadata, serial
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    id: str
+    name: str
+    sha256: str
+    format: Literal["qcow2", "raw"]
+    size_bytes: int
+    virtual_bytes: int
+    created_at: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """What the host last reported of a VM."""
+
+    state: Literal["starting", "running", "stopped", "error"] = "stopped"
+    boot: int = 0
+    error: str | None = None
+    address: str | None = None
+
+    @property
+    def up(self) -> bool:
+        return self.state in ("starting", "running")
+
+
+@dataclass(frozen=True, slots=True)
+class VmRecord:
+    id: str
+    name: str
+    project_id: str
+    user_id: str
+    image_id: str
+    lease_id: str | None
+    seat_id: str
+    """The top-level claim in which the VM sits: a lease's, or its own."""
+    created_at: Instant
+    host_id: int | None = None
+    """Set at the first start. From then on the VM has a disk there, and never moves."""
+    claim_id: str | None = None
+    """The claim of its hardware, for as long as it holds any."""
+    disk_id: str | None = None
+    layout: Layout | None = None
+    running: bool = True
+    boot: int = 0
+    stop_revision: int = 0
+    """The write that told the host to let go. Only a report made after that can free anything."""
+    deleted: bool = False
+    seen: Sighting = field(default_factory=Sighting)
+
+
+images = Rows(
+    ImageRecord,
+    sa.Table(
+        "images",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("sha256", sa.Text, nullable=False),
+        sa.Column("format", sa.Text, nullable=False),
+        sa.Column("size_bytes", sa.BigInteger, nullable=False),
+        sa.Column("virtual_bytes", sa.BigInteger, nullable=False),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+    ),
+)
+
+vms = Rows(
+    VmRecord,
+    sa.Table(
+        "vms",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("name", sa.Text, nullable=False, index=True),
+        sa.Column("project_id", sa.Text, sa.ForeignKey("projects.id"), nullable=False),
+        sa.Column("user_id", sa.Text, sa.ForeignKey("users.id"), nullable=False),
+        sa.Column("image_id", sa.Text, sa.ForeignKey("images.id"), nullable=False),
+        sa.Column("lease_id", sa.Text, sa.ForeignKey("leases.id"), index=True),
+        sa.Column("seat_id", sa.Text, sa.ForeignKey("claims.id"), nullable=False, index=True),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), index=True),
+        sa.Column("claim_id", sa.Text, sa.ForeignKey("claims.id")),
+        sa.Column("disk_id", sa.Text, sa.ForeignKey("claims.id")),
+        sa.Column("layout", Json(Layout)),
+        sa.Column("running", sa.Boolean, nullable=False),
+        sa.Column("boot", sa.Integer, nullable=False),
+        sa.Column("stop_revision", sa.BigInteger, nullable=False),
+        sa.Column("deleted", sa.Boolean, nullable=False),
+        sa.Column("seen", Json(Sighting, shared=True), nullable=False),
+    ),
+)
