@@ -22,6 +22,8 @@ class Wish(Order):
     isolated: bool = False
     align: Literal["node", "socket", "any"] | None = None
     """Left out: as few NUMA nodes as the host's hardware allows."""
+    numa_nodes: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Split the cores and memory evenly over exactly this many nodes."""
     count: Count | None = None
     """Copies of the shape: all or none."""
     hosts: Count | None = None
@@ -59,8 +61,8 @@ class Offer(Reply):
     end: Time
     kind: Literal["as_asked", "later", "shorter", "across_nodes", "other_model"]
     command: str
-    booking: Booking
-    """The same, as a body for `POST /v1/leases`."""
+    booking: Booking | None = None
+    """The same, as a body for `POST /v1/leases`. An offer to change a lease has none."""
 
 
 class Offers(Reply):

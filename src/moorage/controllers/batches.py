@@ -1,0 +1,26 @@
+"""Acting on many objects with few commits, so that one which fails blocks no other."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import structlog
+
+from moorage.services.site import SYSTEM, Site
+from moorage.store.transactions import Writer
+
+BATCH = 100
+"""Small enough that people's writes get their turn in between."""
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+def in_batches(site: Site, keys: Sequence[T], act: Callable[[Writer, T], object]) -> None:
+    for first in range(0, len(keys), BATCH):
+        with site.store.write(SYSTEM) as tx:
+            for key in keys[first : first + BATCH]:
+                try:
+                    with tx.attempt():
+                        act(tx, key)
+                except Exception:
+                    log.exception("controller.step_failed", key=key)

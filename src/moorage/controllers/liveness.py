@@ -1,0 +1,39 @@
+"""Notices hosts that have fallen silent."""
+
+from moorage.core.clock import Instant
+from moorage.services import host_changes
+from moorage.services.site import SYSTEM, Site
+from moorage.store.transactions import Reader
+
+
+class Liveness:
+    """Silence counts only while the service was listening: its own restart or a jump of its clock blames no host."""
+
+    def __init__(self) -> None:
+        self._last_tick: Instant | None = None
+        self._listening_since: Instant = 0
+
+    def __call__(self, site: Site) -> None:
+        with site.store.read() as db:
+            if (
+                self._last_tick is None
+                or not 0 <= db.now - self._last_tick <= site.policy.offline_after_s // 2
+            ):
+                self._listening_since = db.now
+                site.heartbeats.update({host: min(at, db.now) for host, at in site.heartbeats.copy().items()})
+            self._last_tick = db.now
+            if not self._silent(site, db):
+                return
+        with site.store.write(SYSTEM) as tx:
+            if silent := self._silent(site, tx):
+                host_changes.mark_offline(site, tx, silent)
+
+    def _silent(self, site: Site, db: Reader) -> list[int]:
+        deadline = db.now - site.policy.offline_after_s
+        if self._listening_since > deadline:
+            return []
+        return [
+            host.id
+            for host in db.fleet.values()
+            if host.online and site.heartbeats.get(host.id, 0) <= deadline
+        ]

@@ -1,0 +1,15 @@
+"""Looks again for room for claims that are degraded or kept waiting, as room comes and goes."""
+
+from moorage.controllers.batches import in_batches
+from moorage.services import repairs
+from moorage.services.site import Site
+from moorage.store import claims
+
+
+def tick(site: Site) -> None:
+    with site.store.read() as db:
+        uneasy = sorted({*claims.hosts_in_trouble(db), *claims.hosts_due(db, db.now)})
+        hopeful = [
+            host_id for host_id in uneasy if host_id in db.fleet and repairs.would_help(site, db, host_id)
+        ]
+    in_batches(site, hopeful, lambda tx, host_id: repairs.repair(site, tx, host_id))

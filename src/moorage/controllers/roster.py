@@ -1,0 +1,26 @@
+"""Every controller, and how often it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from moorage.controllers import liveness, rescue, timetable
+from moorage.core.clock import Instant
+from moorage.services.site import Site
+
+
+@dataclass(frozen=True, slots=True)
+class Controller:
+    name: str
+    tick: Callable[[Site], Instant | None]
+    """May return a time at which it is needed sooner than its period."""
+    period_s: float
+    after_writes: bool = False
+    """Also runs as soon as anything has been committed."""
+
+
+def roster() -> list[Controller]:
+    return [
+        Controller("timetable", timetable.tick, 0.5, after_writes=True),
+        Controller("liveness", liveness.Liveness(), 1),
+        Controller("rescue", rescue.tick, 2),
+    ]

@@ -1,0 +1,135 @@
+"""Making a lease."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from moorage.core import draft as drafts
+from moorage.core.claims import Claim, Purpose
+from moorage.core.clock import Window, iso
+from moorage.core.draft import Draft
+from moorage.core.errors import Invalid
+from moorage.core.request import Request
+from moorage.services import journal, ledger, lifecycle, naming, offers, vms, wishes
+from moorage.services.access import Caller, find_project
+from moorage.services.images import find_image
+from moorage.services.leases import view
+from moorage.services.offers import Asking
+from moorage.services.site import Site
+from moorage.store.leases import LIVE, LeaseRecord, ReservationRecord, leases, reservations
+from moorage.store.transactions import Reader, Writer
+from moorage.wire.leases import Booking, Lease
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    lease: LeaseRecord
+    reservations: Sequence[ReservationRecord]
+    draft: Draft
+
+    @property
+    def seats(self) -> list[Claim]:
+        return [
+            c
+            for c in self.draft.claims.values()
+            if c.lease_id == self.lease.id and c.purpose is Purpose.LEASE
+        ]
+
+
+def book(site: Site, caller: Caller, booking: Booking) -> Lease:
+    caller.require_member("book")
+    if not (booking.hosts or wishes.has_shape(booking) or booking.image):
+        raise Invalid(
+            "request.empty",
+            "The request asks for nothing.",
+            "Give --gpus, --cores or --memory, or --hosts for whole hosts.",
+        )
+    with site.store.read() as db:  # A search may be slow, so it takes no lock.
+        plan = _plan(Asking(site, db, caller, booking))
+    if plan:
+        with site.store.write(caller.name) as tx:
+            if not plan.draft.holds_in(tx.fleet, site.terms(tx)):
+                plan = _plan(Asking(site, tx, caller, booking))  # Cannot race, so there is no retry loop.
+            if plan:
+                require_free_name(tx, plan.lease)
+                create(tx, plan)
+                if booking.image:
+                    vms.add_pending(site, tx, caller, booking.name, find_image(tx, booking.image), plan.seats)
+                start_if_due(site, tx, plan)
+                return view(tx, plan.lease.id)
+    with site.store.read() as db:
+        raise offers.refusal(Asking(site, db, caller, booking))
+
+
+def _plan(asking: Asking) -> Plan | None:
+    site, db, booking = asking.site, asking.db, asking.booking
+    project = find_project(db, asking.caller, booking.project)
+    window = next(asking.windows(), None) if booking.start == "earliest" else asking.window
+    if window is None:
+        return None
+    lease = LeaseRecord(
+        site.new_id(),
+        booking.name,
+        project.id,
+        asking.caller.user_id,
+        window.start,
+        window.end,
+        db.now,
+        db.now,
+    )
+    require_free_name(db, lease)
+    return plan_lease(site, db, lease, [asking.request])
+
+
+def plan_lease(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> Plan | None:
+    """Room for every copy of every request, or None."""
+    draft: Draft | None = Draft(db.fleet, site.terms(db))
+    records = [ReservationRecord(site.new_id(), lease.id, request) for request in requests]
+    for record in records:
+        blanks = [
+            blank_seat(site, lease, record.id, lease.window.from_(db.now))
+            for _ in range(record.request.count)
+        ]
+        draft = draft and drafts.book(draft, record.request, blanks)
+    return Plan(lease, records, draft) if draft else None
+
+
+def blank_seat(site: Site, lease: LeaseRecord, reservation_id: str | None, window: Window) -> Claim:
+    return Claim(
+        site.new_id(),
+        Purpose.LEASE,
+        0,
+        window.start,
+        window.end,
+        {},
+        project_id=lease.project_id,
+        lease_id=lease.id,
+        reservation_id=reservation_id,
+    )
+
+
+def create(tx: Writer, plan: Plan) -> None:
+    lease = plan.lease
+    leases.add(tx, lease)
+    reservations.add(tx, *plan.reservations)
+    hosts = sorted({tx.fleet[seat.host_id].name for seat in plan.seats})
+    journal.about_lease(
+        tx, lease, "booked", f"was booked from {iso(lease.start)} to {iso(lease.end)}", hosts=hosts
+    )
+    ledger.commit_draft(tx, plan.draft, "that made room for another booking")
+
+
+def start_if_due(site: Site, tx: Writer, plan: Plan) -> None:
+    if plan.lease.start <= tx.now:
+        for host_id in plan.draft.hosts:
+            lifecycle.advance_host(site, tx, host_id)
+        lifecycle.settle(tx, [plan.lease.id])
+
+
+def require_free_name(db: Reader, lease: LeaseRecord) -> None:
+    if any(
+        other.id != lease.id
+        for other in leases.find(db, name=lease.name, project_id=lease.project_id, state=LIVE)
+    ):
+        raise naming.taken(
+            "lease", lease.name, "Choose another name, or extend or release the lease that has it."
+        )

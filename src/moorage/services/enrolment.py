@@ -1,0 +1,108 @@
+"""How a host joins, and how its agent proves which host it is."""
+
+from dataclasses import dataclass, replace
+
+from moorage.core.errors import Unauthenticated
+from moorage.core.host import Mode
+from moorage.core.words import counted
+from moorage.services import naming, secrets
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store.hosts import AgentRecord, CheckRecord, HostRecord, hosts, next_host_id
+from moorage.store.identity import InvitationRecord, invitations
+from moorage.wire.agent import Facts, Join, Joined, JoinToken
+from moorage.wire.hosts import Invitation, NewInvitation
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """A caller that has proved to be one host."""
+
+    host_id: int
+    name: str
+
+
+def invite(site: Site, caller: Caller, order: NewInvitation) -> Invitation:
+    caller.require_admin("invite a host")
+    secret = secrets.new_secret()
+    with site.store.write(caller.name) as tx:
+        record = InvitationRecord(
+            site.new_id(), secrets.digest(secret), Mode(order.mode), order.uses, tx.now + order.valid_s
+        )
+        invitations.add(tx, record)
+        tx.record(
+            "host.invited",
+            record.id,
+            f"An invitation was made for {counted(order.uses, 'host')} in mode {order.mode}.",
+        )
+    return Invitation(token=JoinToken(url=site.url, secret=secret).encode(), expires_at=record.expires_at)
+
+
+def require_known_invitation(site: Site, secret: str | None) -> str:
+    """The first gate, before any body is read. A spent invitation passes, as a join may be a repeat."""
+    with site.store.read() as db:
+        invitation = invitations.first(db, secret_hash=secrets.digest(secret or ""))
+    if invitation is None:
+        raise _no_entry("is not one of this service's")
+    return invitation.id
+
+
+def join(site: Site, invitation_id: str, request: Join) -> Joined:
+    credential_hash = secrets.digest(request.credential)
+    with site.store.write(request.name) as tx:
+        if known := hosts.first(tx, credential_hash=credential_hash):
+            return Joined(name=known.name)
+        invitation = invitations.get(tx, invitation_id)
+        if invitation.expires_at <= tx.now or not invitation.uses_left:
+            raise _no_entry("has expired" if invitation.uses_left else "has been used up")
+        if hosts.first(tx, name=request.name, removed=False):
+            remedy = (
+                "Give another with --name, reuse that host's --data folder, or run `moorage host remove`."
+            )
+            raise naming.taken("host", request.name, remedy)
+        invitations.save(tx, replace(invitation, uses_left=invitation.uses_left - 1))
+        facts = request.facts
+        host = HostRecord(
+            next_host_id(tx),
+            request.name,
+            credential_hash,
+            invitation.mode,
+            facts.machine,
+            agent_record(facts),
+            {},
+            tx.now,
+            tx.revision,
+        )
+        hosts.add(tx, host)
+        tx.touch(host.id)
+        kind = "Simulated host" if facts.simulated else "Host"
+        tx.record("host.joined", host.name, f"{kind} {host.name} joined in mode {host.mode}.")
+    site.heartbeats[host.id] = tx.now
+    return Joined(name=host.name)
+
+
+def authenticate_host(site: Site, credential: str | None) -> Agent:
+    """A host's credential is good for that host alone. Every use of it is a heartbeat."""
+    with site.store.read() as db:
+        host = hosts.first(db, credential_hash=secrets.digest(credential or ""))
+    if host is None:
+        raise Unauthenticated(
+            "auth.unknown_host",
+            "The service does not know this host: it was removed, or the database is another one.",
+            "Run `moorage host invite`, and start the agent with --join.",
+        )
+    site.heartbeats[host.id] = db.now
+    return Agent(host.id, host.name)
+
+
+def agent_record(facts: Facts) -> AgentRecord:
+    checks = tuple(CheckRecord(check.name, check.ok, check.detail, check.remedy) for check in facts.preflight)
+    return AgentRecord(
+        facts.agent_version, facts.simulated, facts.read_only, facts.runs_vms, facts.passes_devices, checks
+    )
+
+
+def _no_entry(why: str) -> Unauthenticated:
+    return Unauthenticated(
+        "join.refused", f"The join token {why}.", "Get a new one with `moorage host invite`."
+    )

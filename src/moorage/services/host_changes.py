@@ -1,0 +1,123 @@
+"""What an operator does to a host, and what the service does when one falls silent."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from moorage.core.claims import Purpose
+from moorage.core.errors import Conflict, Invalid
+from moorage.core.host import Host, Mode
+from moorage.core.inventory import FACTS
+from moorage.core.lifecycle import released
+from moorage.core.words import counted
+from moorage.services import journal, ledger, lifecycle, repairs
+from moorage.services.access import Caller
+from moorage.services.hosts import detail, find_host
+from moorage.services.site import Site
+from moorage.store.hosts import hosts, outages
+from moorage.store.transactions import Writer
+from moorage.store.vms import Sighting, vms
+from moorage.wire import hosts as wire
+
+
+def change_host(site: Site, caller: Caller, name: str, change: wire.HostChange) -> wire.HostDetail:
+    caller.require_admin("change a host")
+    with site.store.write(caller.name) as tx:
+        host = find_host(tx.fleet, name)
+        apply_change(site, tx, host, change)
+        return detail(site, tx, caller, tx.fleet[host.id])
+
+
+def apply_change(site: Site, tx: Writer, host: Host, change: wire.HostChange) -> list[repairs.Affected]:
+    if fixed := sorted(FACTS.intersection(change.properties)):
+        raise Invalid(
+            "property.discovered",
+            f"'{fixed[0]}' is discovered from the host, and cannot be set.",
+            "Use another name for it.",
+        )
+    old = hosts.get(tx, host.id)
+    merged = {**old.properties, **change.properties}
+    new = replace(
+        old,
+        mode=Mode(change.mode or old.mode),
+        cordoned=old.cordoned if change.cordoned is None else change.cordoned,
+        properties={key: value for key, value in merged.items() if value is not None},
+    )
+    if new == old:
+        return []
+    hosts.save(tx, new)
+    tx.touch(host.id)
+    fields = [
+        field for field in ("mode", "cordoned", "properties") if getattr(old, field) != getattr(new, field)
+    ]
+    values = {field: {"old": getattr(old, field), "new": getattr(new, field)} for field in fields}
+    tx.record(
+        "host.changed", host.name, f"Host {host.name} was changed: {', '.join(fields)}.", None, **values
+    )
+    return repairs.repair(site, tx, host.id)
+
+
+def mark_offline(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
+    """Unreachable is not dead: what runs there keeps its hardware. All go before any lease moves."""
+    hosts.update(tx, list(host_ids), online=False)
+    tx.touch(*host_ids)
+    for host_id in host_ids:
+        name = tx.fleet[host_id].name
+        tx.record(
+            "host.offline", name, f"Host {name} has not been heard from for {site.policy.offline_after_s} s."
+        )
+        repairs.repair(site, tx, host_id)
+
+
+def fence_host(site: Site, caller: Caller, name: str) -> wire.HostDetail:
+    """The operator's word that nothing runs there. It frees the hardware; disks stay."""
+    caller.require_admin("fence a host")
+    with site.store.write(caller.name) as tx:
+        host = find_host(tx.fleet, name)
+        hosts.update(tx, [host.id], fenced=True, online=False)
+        tx.touch(host.id)
+        tx.record("host.fenced", host.name, f"Host {host.name} was fenced.")
+
+        why = f"{host.name} was fenced."
+        freed = []
+        for claim in (c for c in host.claims if c.started and c.purpose is not Purpose.DISK):
+            cut_short = claim.occupies and claim.end > tx.now
+            freed.append(replace(released(claim, tx.now), trouble=why if cut_short else claim.trouble))
+            freed += (released(disk, tx.now) for disk in host.followers(claim) if not disk.started)
+            if cut_short:
+                journal.about_claim(tx, claim, "degraded", f"is degraded: {why}", reason=why)
+        for vm in vms.find(tx, host_id=host.id):
+            seen = Sighting("stopped", vm.boot) if vm.claim_id else vm.seen
+            vms.save(
+                tx,
+                replace(vm, claim_id=None, layout=None, running=False, stop_revision=tx.revision, seen=seen),
+            )
+        ledger.commit(tx, freed)
+        lifecycle.settle(tx, {claim.lease_id for claim in freed if claim.lease_id})
+        repairs.repair(site, tx, host.id)
+        return detail(site, tx, caller, tx.fleet[host.id])
+
+
+def remove_host(site: Site, caller: Caller, name: str) -> None:
+    caller.require_admin("remove a host")
+    with site.store.write(caller.name) as tx:
+        host = find_host(tx.fleet, name)
+        if booked := [claim for claim in host.claims if claim.occupies]:
+            raise Conflict(
+                "host.in_use",
+                f"{host.name} has {counted(len(booked), 'booking')}, now or to come.",
+                f"Release them. If the host is gone for good, `moorage host fence {host.name}` moves what can move.",
+            )
+        if host.claims and not host.fenced:
+            raise Conflict(
+                "host.has_disks",
+                f"{host.name} keeps the disks of stopped VMs.",
+                "Delete those VMs, or fence the host if it is gone for good.",
+            )
+        for vm in vms.find(tx, host_id=host.id, deleted=False):
+            journal.about_vm(tx, vm, "removed", f"is gone with its host {host.name}")
+        vms.delete(tx, host_id=host.id)
+        ledger.commit(tx, [released(disk, tx.now) for disk in host.claims])
+        outages.delete(tx, host_id=host.id)
+        hosts.update(tx, [host.id], removed=True, credential_hash=None)
+        tx.touch(host.id)
+        tx.record("host.removed", host.name, f"Host {host.name} was removed.")

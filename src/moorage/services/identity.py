@@ -1,0 +1,117 @@
+"""Projects and users."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from moorage.core.errors import Conflict
+from moorage.services import naming, secrets, tokens
+from moorage.services.access import Caller, find_project, find_user
+from moorage.services.site import SYSTEM, Site
+from moorage.store.identity import ProjectRecord, UserRecord, projects, users
+from moorage.store.identity import tokens as token_rows
+from moorage.store.rows import Db
+from moorage.wire import identity as wire
+
+ADMIN = "admin"
+
+
+def found_site(site: Site, hand_over: Callable[[str, str], None]) -> None:
+    """Give a new database its administrator, whose token and password go to `hand_over` before the commit.
+
+    So a crash can leave a file without an account, which the next start replaces, but never the reverse.
+    """
+    with site.store.read() as db:
+        if users.first(db):
+            return
+    password = secrets.new_secret()
+    password_hash = secrets.hash_password(password)
+    with site.store.write(SYSTEM) as tx:
+        if users.first(tx):
+            return
+        project = ProjectRecord(site.new_id(), ADMIN)
+        user = UserRecord(site.new_id(), ADMIN, project.id, "admin", password_hash)
+        projects.add(tx, project)
+        users.add(tx, user)
+        tx.record("user.added", ADMIN, "The first administrator was made.", project.id)
+        hand_over(tokens.issue(site, tx, user, "admin.env", None).token, password)
+
+
+def add_project(site: Site, caller: Caller, order: wire.NewProject) -> wire.Project:
+    caller.require_admin("add a project")
+    with site.store.write(caller.name) as tx:
+        if projects.first(tx, name=order.name):
+            raise naming.taken("project", order.name)
+        project = ProjectRecord(site.new_id(), order.name)
+        projects.add(tx, project)
+        tx.record("project.added", project.name, f"Project {project.name} was added.", project.id)
+    return wire.Project(id=project.id, name=project.name)
+
+
+def list_projects(site: Site, caller: Caller, limit: int, after: str | None) -> list[wire.Project]:
+    with site.store.read() as db:
+        found = projects.page(db, limit, after, **({} if caller.is_admin else {"id": caller.project_id}))
+    return [wire.Project(id=project.id, name=project.name) for project in found]
+
+
+def add_user(site: Site, caller: Caller, order: wire.NewUser) -> wire.User:
+    caller.require_admin("add a user")
+    password_hash = secrets.hash_password(order.password) if order.password else None
+    with site.store.write(caller.name) as tx:
+        project = find_project(tx, caller, order.project)
+        if users.first(tx, name=order.name) or order.name == SYSTEM:
+            raise naming.taken("user", order.name)
+        user = UserRecord(site.new_id(), order.name, project.id, order.role, password_hash)
+        users.add(tx, user)
+        tx.record("user.added", user.name, f"{user.name} joined {project.name} as {user.role}.", project.id)
+        return _views(tx, [user])[0]
+
+
+def change_user(site: Site, caller: Caller, name: str, change: wire.UserChange) -> wire.User:
+    password_hash = secrets.hash_password(change.password) if change.password else None
+    with site.store.write(caller.name) as tx:
+        old = find_user(tx, caller, name)
+        if old.id != caller.user_id or change.role is not None or change.enabled is not None:
+            caller.require_admin("change a role, or another user")
+        enabled = old.enabled if change.enabled is None else change.enabled
+        new = replace(
+            old,
+            role=change.role or old.role,
+            enabled=enabled,
+            password_hash=password_hash or old.password_hash,
+        )
+        users.save(tx, new)
+        if not users.first(tx, role="admin", enabled=True):
+            raise Conflict(
+                "user.last_admin", f"{old.name} is the last administrator.", "Make another one first."
+            )
+        if password_hash:
+            token_rows.delete(tx, user_id=new.id, note=tokens.LOGIN)
+        if new != old:
+            what = ", ".join(sorted(change.model_dump(exclude_none=True)))
+            tx.record(
+                "user.changed",
+                new.name,
+                f"{new.name} was changed: {what}.",
+                new.project_id,
+                role=new.role,
+                enabled=new.enabled,
+            )
+        return _views(tx, [new])[0]
+
+
+def show_user(site: Site, caller: Caller, name: str) -> wire.User:
+    with site.store.read() as db:
+        return _views(db, [find_user(db, caller, name)])[0]
+
+
+def list_users(site: Site, caller: Caller, limit: int, after: str | None) -> list[wire.User]:
+    with site.store.read() as db:
+        return _views(db, users.page(db, limit, after, **caller.scope))
+
+
+def _views(db: Db, found: Sequence[UserRecord]) -> list[wire.User]:
+    homes = projects.by_key(db, [user.project_id for user in found])
+    return [
+        wire.User(id=u.id, name=u.name, project=homes[u.project_id].name, role=u.role, enabled=u.enabled)
+        for u in found
+    ]

@@ -1,0 +1,59 @@
+"""Writing and reading the event log."""
+
+from moorage.core.claims import Claim
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store import events
+from moorage.store.identity import projects
+from moorage.store.leases import LeaseRecord, leases
+from moorage.store.transactions import Writer
+from moorage.store.vms import VmRecord, vms
+from moorage.wire.audit import Event
+
+
+def about_lease(tx: Writer, lease: LeaseRecord, verb: str, predicate: str, **data: object) -> None:
+    message = _sentence(f"Lease {lease.name} {predicate}")
+    tx.record(f"lease.{verb}", lease.name, message, lease.project_id, lease_id=lease.id, **data)
+
+
+def about_vm(tx: Writer, vm: VmRecord, verb: str, predicate: str, **data: object) -> None:
+    tx.record(
+        f"vm.{verb}", vm.name, _sentence(f"VM {vm.name} {predicate}"), vm.project_id, vm_id=vm.id, **data
+    )
+
+
+def about_claim(tx: Writer, claim: Claim, verb: str, predicate: str, **data: object) -> None:
+    """An event of the lease or VM that the claim backs."""
+    if claim.lease_id:
+        about_lease(tx, leases.get(tx, claim.lease_id), verb, predicate, **data)
+    elif vm := vms.first(tx, seat_id=claim.id):
+        about_vm(tx, vm, verb, predicate, **data)
+    else:
+        tx.record(
+            f"claim.{verb}", claim.id, _sentence(f"Claim {claim.id} {predicate}"), claim.project_id, **data
+        )
+
+
+def list_events(
+    site: Site, caller: Caller, limit: int, before: int | None, kind: str | None, subject: str | None
+) -> list[Event]:
+    with site.store.read() as db:
+        found = events.latest(db, limit, before, kind, subject=subject, **caller.scope)
+        names = {project.id: project.name for project in projects.find(db)}
+    return [
+        Event(
+            id=event.id,
+            time=event.time,
+            kind=event.kind,
+            subject=event.subject,
+            actor=event.actor,
+            project=names.get(event.project_id or ""),
+            message=event.message,
+            data=dict(event.data),
+        )
+        for event in found
+    ]
+
+
+def _sentence(text: str) -> str:
+    return text.removesuffix(".") + "."

@@ -1,0 +1,99 @@
+"""Looking at leases."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from moorage.core.claims import Claim, ClaimState, Purpose
+from moorage.core.pools import DEDICATED, DISK, Resource, nodes_of, total
+from moorage.services import naming
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store.claims import claims
+from moorage.store.hosts import HostRecord, hosts
+from moorage.store.identity import projects, users
+from moorage.store.leases import LIVE, LeaseRecord, LeaseState, leases
+from moorage.store.transactions import Reader
+from moorage.store.vms import vms
+from moorage.wire.leases import Lease, Placement
+
+
+def find_lease(db: Reader, caller: Caller, name_or_id: str) -> LeaseRecord:
+    return naming.find(db, caller, leases, "lease", name_or_id, lambda lease: lease.state in LIVE)
+
+
+def show_lease(site: Site, caller: Caller, name: str) -> Lease:
+    with site.store.read() as db:
+        return views(db, [find_lease(db, caller, name)])[0]
+
+
+def list_leases(site: Site, caller: Caller, ended: bool, limit: int, after: str | None) -> list[Lease]:
+    only = {} if ended else {"state": LIVE}
+    with site.store.read() as db:
+        return views(db, leases.page(db, limit, after, **only, **caller.scope))
+
+
+def view(db: Reader, lease_id: str) -> Lease:
+    return views(db, [leases.get(db, lease_id)])[0]
+
+
+def views(db: Reader, found: Sequence[LeaseRecord]) -> list[Lease]:
+    ids = [lease.id for lease in found]
+    seats: dict[str | None, list[Claim]] = defaultdict(list)
+    disks: dict[str | None, int] = defaultdict(int)
+    for claim in claims.find(db, lease_id=ids):
+        if claim.purpose is Purpose.LEASE:
+            seats[claim.lease_id].append(claim)
+        elif claim.purpose is Purpose.DISK and claim.state is not ClaimState.RELEASED:
+            disks[claim.anchor_id] += claim.amounts[DISK]
+    vm_names: dict[str | None, list[str]] = defaultdict(list)
+    for vm in vms.find(db, lease_id=ids, deleted=False):
+        vm_names[vm.lease_id].append(vm.name)
+    homes = hosts.by_key(db, [seat.host_id for many in seats.values() for seat in many])
+    owners = projects.by_key(db, [lease.project_id for lease in found])
+    people = users.by_key(db, [lease.user_id for lease in found])
+    return [
+        Lease(
+            id=lease.id,
+            name=lease.name,
+            project=owners[lease.project_id].name,
+            user=people[lease.user_id].name,
+            state=lease.state.value,
+            start=lease.start,
+            end=lease.end,
+            degraded=any(seat.trouble for seat in seats[lease.id]),
+            placements=[
+                _placement(db, seat, homes[seat.host_id], disks[seat.id])
+                for seat in seats[lease.id]
+                if _counts(lease, seat)
+            ],
+            vms=vm_names[lease.id],
+            created_at=lease.created_at,
+        )
+        for lease in found
+    ]
+
+
+def _counts(lease: LeaseRecord, seat: Claim) -> bool:
+    """A seat that was swapped for another is history until the whole lease is."""
+    over = lease.state in (LeaseState.ENDING, LeaseState.ENDED)
+    return over or seat.state is not ClaimState.RELEASED or seat.trouble is not None
+
+
+def _placement(db: Reader, seat: Claim, home: HostRecord, disk_gib: int) -> Placement:
+    host = db.fleet.get(home.id)
+    return Placement(
+        host=home.name,
+        nodes=list(nodes_of(seat.amounts)),
+        simulated=home.agent.simulated,
+        whole_host=seat.exclusive,
+        gpus=total(seat.amounts, Resource.GPUS),
+        gpu_model=",".join(host.inventory.models_in(seat.amounts)) or None if host else None,
+        cores=total(seat.amounts, *DEDICATED),
+        memory_mib=total(seat.amounts, Resource.MEMORY),
+        disk_gib=disk_gib,
+        start=seat.start,
+        end=seat.end,
+        state=seat.state.value,
+        trouble=seat.trouble,
+        waiting=seat.waiting,
+    )

@@ -1,0 +1,80 @@
+"""The only writer of claims and bindings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from moorage.core import binding, ledger
+from moorage.core.claims import Bindings, Claim, ClaimState
+from moorage.core.clock import iso
+from moorage.core.draft import Draft
+from moorage.core.errors import Conflict
+from moorage.core.host import Host
+from moorage.core.pools import nodes_of
+from moorage.services import journal
+from moorage.store.claims import BindingRecord, bindings, claims
+from moorage.store.transactions import Writer
+
+
+def commit(tx: Writer, changed: Sequence[Claim]) -> None:
+    """Write new, changed, moved or released claims, unless that would make any rule's violation worse."""
+    stored = claims.by_key(tx, [claim.id for claim in changed])
+    by_host: dict[int, list[Claim]] = defaultdict(list)
+    for claim in changed:
+        for host_id in {claim.host_id, stored.get(claim.id, claim).host_id}:
+            by_host[host_id].append(claim)
+    for host_id, written in by_host.items():
+        host = tx.fleet[host_id]
+        if breach := ledger.guard(host, written, tx.now):
+            raise Conflict(
+                "capacity.exceeded",
+                f"{host.name} has no room for this at {iso(breach.at)}: {breach.shortfall}.",
+                "Ask for less, or for another time.",
+            )
+    claims.add(tx, *(claim for claim in changed if claim.id not in stored))
+    claims.save(tx, *(claim for claim in changed if stored.get(claim.id, claim) != claim))
+    if gone := [claim.id for claim in changed if claim.state is ClaimState.RELEASED]:
+        bindings.delete(tx, claim_id=gone)
+        bindings.update(tx, gone, child_id=None)
+    if by_host:
+        tx.touch(*by_host)
+
+
+def commit_draft(tx: Writer, draft: Draft, why_moved: str) -> None:
+    """Also tells the owners of the claims that the draft moved out of the way."""
+    before = claims.by_key(tx, draft.moved) if draft.moved else {}
+    commit(tx, list(draft.claims.values()))
+    for old in before.values():
+        new = draft.claims[old.id]
+        source, target = draft.base[old.host_id].name, draft.base[new.host_id].name
+        where = f"from {source} to {target}" if source != target else f"to other NUMA nodes of {target}"
+        journal.about_claim(
+            tx,
+            new,
+            "moved",
+            f"moved {where}: {why_moved}",
+            source=source,
+            target=target,
+            nodes=nodes_of(new.amounts),
+        )
+
+
+def bind(tx: Writer, host: Host, units: Bindings) -> None:
+    """Record who holds these units: a top-level claim takes free ones, and a child takes its parent's."""
+    for (kind, name), holder in units.items():
+        if holder.child_id:
+            bindings.delete(
+                tx, host_id=host.id, kind=kind, unit=name, claim_id=holder.claim_id, child_id=None
+            )
+    bindings.add(tx, *(BindingRecord(host.id, *unit, *holder) for unit, holder in units.items()))
+    if units:
+        tx.touch(host.id)
+
+
+def recount(tx: Writer, host_id: int) -> None:
+    """Follow a change of a host's inventory. This is capacity, not booking, so the guard has no say."""
+    host = tx.fleet[host_id]
+    changed, gained = binding.recount(host)
+    claims.save(tx, *changed)
+    bind(tx, host, gained)
+    if changed:
+        tx.touch(host_id)

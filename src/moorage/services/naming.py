@@ -1,0 +1,47 @@
+"""Finding a project's thing by what a person typed."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from moorage.core.errors import Conflict, not_found
+from moorage.core.words import listed
+from moorage.services.access import Caller
+from moorage.store.rows import Db, Rows
+
+_NAMES_SUGGESTED_FROM = 2000
+
+
+class Owned(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def project_id(self) -> str: ...
+
+
+T = TypeVar("T", bound=Owned)
+
+
+def find(
+    db: Db, caller: Caller, rows: Rows[T], noun: str, typed: str, is_live: Callable[[T], bool], **only: object
+) -> T:
+    """By id, or by name. Names come back into use, so a live thing wins, then the caller's own, then the latest."""
+    only |= caller.scope
+    found = rows.find(db, id=typed, **only) or rows.find(db, name=typed, **only)
+    if not found:
+        raise not_found(
+            noun, typed, (thing.name for thing in rows.page(db, _NAMES_SUGGESTED_FROM, None, **only))
+        )
+    live = [thing for thing in found if is_live(thing)]
+    best = [thing for thing in live or found if thing.project_id == caller.project_id] or live or found
+    if live and len(best) > 1:
+        ids = listed([thing.id for thing in best])
+        raise Conflict(
+            f"{noun}.ambiguous", f"{len(best)} things are called '{typed}'.", f"Give an id instead: {ids}."
+        )
+    return best[-1]
+
+
+def taken(noun: str, name: str, remedy: str = "Choose another name.") -> Conflict:
+    return Conflict(f"{noun.lower()}.name_taken", f"The {noun} name '{name}' is in use.", remedy)

@@ -1,0 +1,158 @@
+"""Saying why not, and what would work instead. Every offer books as the calendar stands."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from moorage.core import conditions, filters
+from moorage.core.clock import MINUTE, Instant, Window
+from moorage.core.errors import Conflict
+from moorage.core.refusal import Explanation, explain
+from moorage.core.request import Request
+from moorage.core.search import Search
+from moorage.core.words import counted
+from moorage.services import properties, wishes
+from moorage.services.access import Caller
+from moorage.services.images import find_image
+from moorage.services.site import Site
+from moorage.store.transactions import Reader
+from moorage.wire import leases as wire
+
+MOST_OTHER_MODELS = 3
+LEAST_SHORTER_S = 5 * MINUTE
+"""A shorter window is worth offering if it is this long, or half of what was asked for."""
+
+Kind = Literal["as_asked", "later", "shorter", "across_nodes", "other_model"]
+
+
+@dataclass(frozen=True, slots=True)
+class Asking:
+    """One person's wish, put to one snapshot of the calendar."""
+
+    site: Site
+    db: Reader
+    caller: Caller
+    booking: wire.Booking
+
+    @property
+    def request(self) -> Request:
+        image = find_image(self.db, self.booking.image) if self.booking.image else None
+        return wishes.request_of(self.db, self.caller, self.booking, image)
+
+    @property
+    def window(self) -> Window:
+        return wishes.window_of(self.booking, self.db.now)
+
+    def search(self) -> Search:
+        return Search(self.db.fleet, self.request, self.site.terms(self.db))
+
+    def instead(self, **changes: object) -> "Asking":
+        return Asking(self.site, self.db, self.caller, self.booking.model_copy(update=changes))
+
+    def windows(self) -> Iterator[Window]:
+        """Of the full length, earliest first, each from the end of the one before."""
+        search, asked = self.search(), self.window
+        start: Instant = max(asked.start, self.db.now)
+        while window := search.earliest(start, asked.length):
+            yield window
+            start = window.end
+
+    def offer(self, kind: Kind, window: Window) -> wire.Offer:
+        booking = self.instead(start=window.start, end=None, length_s=window.length).booking
+        return wire.Offer(
+            start=window.start, end=window.end, kind=kind, command=wishes.command_of(booking), booking=booking
+        )
+
+
+def find(site: Site, caller: Caller, search: wire.Search) -> wire.Offers:
+    booking = wire.Booking(**search.model_dump(exclude={"limit"}))
+    with site.store.read() as db:
+        asking = Asking(site, db, caller, booking)
+        first = max(asking.window.start, db.now)
+        windows = list(islice(asking.windows(), search.limit))
+        if not windows:
+            raise refusal(asking)
+        return wire.Offers(
+            offers=[asking.offer("as_asked" if w.start == first else "later", w) for w in windows]
+        )
+
+
+def refusal(asking: Asking) -> Conflict:
+    db, request = asking.db, asking.request
+    explanation = explain(db.fleet, request, asking.window.from_(db.now), asking.site.terms(db))
+    return refused(request, explanation, sorted(_alternatives(asking), key=lambda offer: offer.start))
+
+
+def refused(request: Request, explanation: Explanation, offers: list[wire.Offer]) -> Conflict:
+    reasons = [wire.Reason(code=r.code, hosts=r.hosts, message=r.message) for r in explanation.reasons]
+    if not reasons and not explanation.fitting:
+        message, hint = (
+            "No host has joined yet.",
+            "Enrol one with `moorage host invite`, or simulate some with `moorage sim`.",
+        )
+    else:
+        message = _headline(request, explanation)
+        hint = (
+            "Take one of the offers."
+            if offers
+            else "Ask for less, or see what there is with `moorage host list`."
+        )
+    details = wire.Refusal(reasons=reasons, offers=offers).model_dump(mode="json")
+    return Conflict("capacity.never" if explanation.never else "capacity.busy", message, hint, details)
+
+
+def _headline(request: Request, explanation: Explanation) -> str:
+    fitting, wanted = explanation.fitting, request.count
+    if request.shape is None:
+        state = (
+            ("matches" if fitting == 1 else "match")
+            if explanation.never
+            else ("is free" if fitting == 1 else "are free")
+        )
+        numbers = f"{counted(wanted, 'host')} wanted, {fitting} {state}"
+    elif wanted > 1:
+        numbers = f"{wanted} copies wanted, room for {fitting}"
+    else:
+        numbers = "no host suits it" if explanation.never else "no host has room"
+    return (
+        f"This never fits the fleet as it is: {numbers}."
+        if explanation.never
+        else f"The fleet is busy then: {numbers}."
+    )
+
+
+def _alternatives(asking: Asking) -> Iterator[wire.Offer]:
+    asked = asking.window.from_(asking.db.now)
+    shorter = asking.search().longest(asked)
+    if shorter and shorter.length >= min(LEAST_SHORTER_S, asked.length // 2):
+        yield asking.offer("shorter", shorter)
+    later = next(asking.windows(), None)
+    if later:
+        yield asking.offer("later", later)
+
+    def sooner(kind: Kind, other: Asking) -> Iterator[wire.Offer]:
+        window = next(other.windows(), None)
+        if window and (later is None or window.start < later.start):
+            yield other.offer(kind, window)
+
+    if not asking.booking.hosts and asking.booking.align != "any":
+        yield from sooner("across_nodes", asking.instead(align="any"))
+    models = [
+        offer
+        for where in _other_models(asking)
+        for offer in sooner("other_model", asking.instead(where=where))
+    ]
+    yield from sorted(models, key=lambda offer: offer.start)[:MOST_OTHER_MODELS]
+
+
+def _other_models(asking: Asking) -> Iterator[str]:
+    """The filter again, with each GPU model that it leaves out in place of those that it names."""
+    terms = filters.conditions(conditions.filter_of(asking.request.where))
+    about_model = filters.all_of(term for term in terms if term.keys == {"gpu_model"})
+    if not about_model.keys or "gpu_model" in properties.hidden_from(asking.db, asking.caller):
+        return
+    rest = [term for term in terms if term.keys != {"gpu_model"}]
+    for model in sorted({model for host in asking.db.fleet.values() for model in host.inventory.gpu_models}):
+        if not about_model.matches({"gpu_model": model}):
+            yield str(filters.all_of([*rest, filters.Comparison("gpu_model", "=", model)]))

@@ -1,0 +1,72 @@
+"""After a host has lost or regained something: move what can move, and mark what cannot."""
+
+from dataclasses import dataclass, replace
+
+from moorage.core import trouble
+from moorage.core.claims import Claim, ClaimState
+from moorage.core.draft import Draft, relocate
+from moorage.services import journal, ledger, lifecycle
+from moorage.services.site import Site
+from moorage.store.transactions import Reader, Writer
+
+PATIENCE_S = 5
+"""How long a claim waits for its predecessor to let go before it looks for another host."""
+
+
+@dataclass(frozen=True, slots=True)
+class Affected:
+    claim: Claim
+    reason: str
+    moved_to: str | None
+
+
+def repair(site: Site, tx: Writer, host_id: int) -> list[Affected]:
+    """Every claim on the host that is in trouble, and what became of it."""
+    affected = []
+    for claim_id, reason in _uneasy(tx, host_id).items():
+        claim = tx.fleet[host_id].claim(claim_id)
+        if claim is None:
+            continue
+        draft = _way_out(site, tx, claim)
+        if draft:
+            ledger.commit_draft(tx, replace(draft, moved=frozenset({claim_id})), reason)
+            lifecycle.advance_host(site, tx, draft.claims[claim_id].host_id)
+        affected.append(
+            Affected(claim, reason, tx.fleet[draft.claims[claim_id].host_id].name if draft else None)
+        )
+
+    for claim in _remarked(tx, host_id):
+        ledger.commit(tx, [claim])
+        if claim.trouble:
+            journal.about_claim(tx, claim, "degraded", f"is degraded: {claim.trouble}", reason=claim.trouble)
+        else:
+            journal.about_claim(tx, claim, "restored", f"is whole again on {tx.fleet[host_id].name}")
+    lifecycle.advance_host(site, tx, host_id)
+    return affected
+
+
+def would_help(site: Site, db: Reader, host_id: int) -> bool:
+    """Whether `repair` would change anything, so that a trouble which lasts does not write at every tick."""
+    uneasy = (db.fleet[host_id].claim(claim_id) for claim_id in _uneasy(db, host_id))
+    return bool(_remarked(db, host_id)) or any(claim and _way_out(site, db, claim) for claim in uneasy)
+
+
+def _uneasy(db: Reader, host_id: int) -> dict[str, str]:
+    host = db.fleet[host_id]
+    late = {c.id: c.waiting for c in host.claims if c.waiting and c.start + PATIENCE_S <= db.now < c.end}
+    return late | trouble.diagnose(host, db.now)
+
+
+def _way_out(site: Site, db: Reader, claim: Claim) -> Draft | None:
+    return relocate(Draft(db.fleet, site.terms(db)), claim)
+
+
+def _remarked(db: Reader, host_id: int) -> list[Claim]:
+    host = db.fleet[host_id]
+    troubles = trouble.diagnose(host, db.now)
+    live = (c for c in host.claims if c.occupies and c.end > db.now and c.state is not ClaimState.RELEASING)
+    return [
+        replace(claim, trouble=troubles.get(claim.id))
+        for claim in live
+        if claim.trouble != troubles.get(claim.id)
+    ]

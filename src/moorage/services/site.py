@@ -1,0 +1,40 @@
+"""What every use case is handed."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from moorage.core.calendar import Terms
+from moorage.core.clock import DAY, Instant
+from moorage.store.database import Store
+from moorage.store.transactions import Reader
+
+SYSTEM = "moorage"
+"""The actor of what the service does by itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    turnover_gap_s: int = 0
+    disk_retention_s: int = 3 * DAY
+    offline_after_s: int = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    store: Store
+    folder: Path
+    url: str
+    """Where agents and clients reach the service."""
+    policy: Policy = Policy()
+    new_id: Callable[[], str] = lambda: str(uuid.uuid4())
+    heartbeats: dict[int, Instant] = field(default_factory=dict)
+    """When each host was last heard from. They come too often to go through the write lock."""
+
+    def revision(self) -> int:
+        with self.store.read() as db:
+            return db.revision
+
+    def terms(self, db: Reader) -> Terms:
+        return Terms(db.now, self.policy.turnover_gap_s, self.policy.disk_retention_s)

@@ -1,0 +1,90 @@
+"""Logging in, and issuing and revoking tokens."""
+
+from moorage.core.clock import DAY
+from moorage.core.errors import Unauthenticated, not_found
+from moorage.services import secrets
+from moorage.services.access import Caller, find_user
+from moorage.services.site import Site
+from moorage.store.identity import TokenRecord, UserRecord, forget_expired_tokens, tokens, users
+from moorage.store.rows import Db
+from moorage.store.transactions import Writer
+from moorage.wire import identity as wire
+
+LOGIN = "login"
+"""The note on tokens that a password gave. A change of password revokes them."""
+LOGIN_VALID_S = 30 * DAY
+
+
+def issue(site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | None) -> wire.IssuedToken:
+    secret = secrets.new_secret()
+    token = TokenRecord(
+        site.new_id(), secrets.digest(secret), user.id, note, tx.now, valid_s and tx.now + valid_s
+    )
+    forget_expired_tokens(tx, user.id, tx.now)
+    tokens.add(tx, token)
+    tx.record(
+        "token.issued", user.name, f"A token was issued to {user.name}.", user.project_id, token_id=token.id
+    )
+    return wire.IssuedToken(**dict(_view(token, user)), token=secret)
+
+
+def log_in(site: Site, login: wire.Login) -> wire.IssuedToken:
+    with site.store.read() as db:
+        user = users.first(db, name=login.user, enabled=True)
+    if not secrets.password_matches(user.password_hash if user else None, login.password) or user is None:
+        raise Unauthenticated(
+            "auth.failed",
+            "The user name or the password is wrong.",
+            "Try again, or ask an administrator to set a password.",
+        )
+    with site.store.write(user.name) as tx:
+        return issue(site, tx, user, LOGIN, LOGIN_VALID_S)
+
+
+def log_out(site: Site, caller: Caller, secret: str) -> None:
+    with site.store.write(caller.name) as tx:
+        if token := tokens.first(tx, secret_hash=secrets.digest(secret)):
+            _revoke(tx, token)
+
+
+def add(site: Site, caller: Caller, order: wire.NewToken) -> wire.IssuedToken:
+    with site.store.write(caller.name) as tx:
+        return issue(site, tx, _holder(tx, caller, order.user), order.note, order.valid_s)
+
+
+def list_tokens(
+    site: Site, caller: Caller, user: str | None, limit: int, after: str | None
+) -> list[wire.Token]:
+    with site.store.read() as db:
+        only = {} if caller.is_admin and user is None else {"user_id": _holder(db, caller, user).id}
+        found = tokens.page(db, limit, after, **only)
+        holders = users.by_key(db, [token.user_id for token in found])
+    return [_view(token, holders[token.user_id]) for token in found]
+
+
+def revoke(site: Site, caller: Caller, token_id: str) -> None:
+    with site.store.write(caller.name) as tx:
+        token = tokens.first(tx, id=token_id)
+        if token is None or not (caller.is_admin or token.user_id == caller.user_id):
+            raise not_found("token", token_id)
+        _revoke(tx, token)
+
+
+def _revoke(tx: Writer, token: TokenRecord) -> None:
+    user = users.get(tx, token.user_id)
+    tokens.delete(tx, id=token.id)
+    tx.record(
+        "token.revoked", user.name, f"A token of {user.name} was revoked.", user.project_id, token_id=token.id
+    )
+
+
+def _holder(db: Db, caller: Caller, name: str | None) -> UserRecord:
+    if name not in (None, caller.name, caller.user_id):
+        caller.require_admin("handle another user's tokens")
+    return find_user(db, caller, name or caller.user_id)
+
+
+def _view(token: TokenRecord, user: UserRecord) -> wire.Token:
+    return wire.Token(
+        id=token.id, user=user.name, note=token.note, created_at=token.created_at, expires_at=token.expires_at
+    )

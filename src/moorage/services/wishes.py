@@ -1,0 +1,162 @@
+"""Checking what a person wishes for, and turning it into the core's request and window."""
+
+import shlex
+
+from moorage.core.clock import FOREVER, MINUTE, Instant, Window, iso, length_text
+from moorage.core.demand import block_mib
+from moorage.core.errors import Invalid
+from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
+from moorage.core.sizes import size_text
+from moorage.services import properties
+from moorage.services.access import Caller
+from moorage.services.hosts import find_host
+from moorage.store.transactions import Reader
+from moorage.store.vms import ImageRecord
+from moorage.wire.leases import Booking, TimedWish, Wish
+
+LATE_START_S = 15 * MINUTE
+"""A start this little in the past is taken as it is, so that an offer can be pasted at leisure."""
+LEAST_MEMORY_MIB = 16
+
+_SHAPE_OPTIONS = {
+    "gpus": "--gpus",
+    "cores": "--cores",
+    "memory_mib": "--memory",
+    "hugepages": "--hugepages",
+    "isolated": "--isolated",
+    "align": "--align",
+    "numa_nodes": "--numa-nodes",
+    "count": "--count",
+}
+
+
+def has_shape(wish: Wish) -> bool:
+    return any(getattr(wish, field) for field in _SHAPE_OPTIONS)
+
+
+def request_of(db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None) -> Request:
+    if wish.hosts and has_shape(wish):
+        option = next(option for field, option in _SHAPE_OPTIONS.items() if getattr(wish, field))
+        raise Invalid(
+            "request.mixed",
+            f"--hosts asks for whole hosts, and {option} for part of one.",
+            "Give one or the other. To choose whole hosts by size, use --where 'gpu_count>=4'.",
+        )
+    where = (wish.where or "").strip()
+    if where:
+        properties.require_known(db, caller, where)
+    image_gib = -(-image.virtual_bytes // 2**30) if image else None
+    if image and image_gib and wish.disk_gib and wish.disk_gib < image_gib:
+        raise Invalid(
+            "request.disk",
+            f"Image {image.name} does not fit on a disk of {wish.disk_gib} GiB.",
+            f"Ask for --disk {image_gib}G or more.",
+        )
+    return Request(
+        shape=None if wish.hosts else _shape(wish),
+        count=wish.hosts or wish.count or 1,
+        where=where,
+        on=tuple(dict.fromkeys(find_host(db.fleet, name).name for name in wish.on)),
+        disk_gib=wish.disk_gib,
+        image_gib=image_gib,
+    )
+
+
+def _shape(wish: Wish) -> Shape:
+    page_size_kib = PAGE_SIZES_KIB[wish.hugepages] if wish.hugepages else None
+    block, nodes = block_mib(page_size_kib), wish.numa_nodes or 1
+    if wish.memory_mib and wish.memory_mib % block:
+        enough = size_text(-(-wish.memory_mib // block) * block)
+        raise Invalid(
+            "request.memory",
+            f"{size_text(wish.memory_mib)} is not a whole number of {wish.hugepages} pages.",
+            f"Ask for --memory {enough}.",
+        )
+    least = max(block, LEAST_MEMORY_MIB) * nodes
+    if wish.memory_mib and wish.memory_mib < least:
+        raise Invalid(
+            "request.memory",
+            f"{size_text(wish.memory_mib)} of memory is too little for this guest.",
+            f"Ask for --memory {size_text(least)} or more.",
+        )
+    if nodes > (1 if wish.align == "node" else wish.cores or nodes):
+        limit = "--align node allows one" if wish.align == "node" else "each needs a core"
+        raise Invalid(
+            "request.numa_nodes",
+            f"The guest cannot have {nodes} NUMA nodes: {limit}.",
+            "Ask for fewer with --numa-nodes.",
+        )
+    return Shape(
+        cores=wish.cores,
+        memory_mib=wish.memory_mib,
+        gpus=wish.gpus or 0,
+        page_size_kib=page_size_kib,
+        isolated=wish.isolated,
+        align=Align(wish.align or Align.FEWEST),
+        numa_nodes=wish.numa_nodes,
+    )
+
+
+def window_of(wish: TimedWish, now: Instant) -> Window:
+    """For `earliest`, the first window that could be: only its length is settled."""
+    if (wish.end is None) == (wish.length_s is None):
+        raise Invalid(
+            "window.length",
+            "A window needs an end or a length, and not both.",
+            "Give --for LENGTH or --end TIME.",
+        )
+    if wish.start == "earliest" and wish.end is not None:
+        raise Invalid(
+            "window.length", "The earliest window needs a length, not an end.", "Give --for LENGTH."
+        )
+    start = now if isinstance(wish.start, str) else wish.start
+    window = Window(start, start + (wish.length_s or 0) if wish.end is None else wish.end)
+    require_sensible(window, now)
+    require_not_past(window.start, now)
+    return window
+
+
+def require_sensible(window: Window, now: Instant) -> None:
+    if window.end >= FOREVER:
+        raise Invalid("window.end", "The end lies beyond the year 9999.", "Give an earlier end.")
+    if window.end <= window.start:
+        raise Invalid(
+            "window.order",
+            f"The end, {iso(window.end)}, is not after the start, {iso(window.start)}.",
+            "Give a later end, or a length with --for.",
+        )
+    if window.end <= now:
+        raise Invalid(
+            "window.past", f"The end, {iso(window.end)}, has passed.", "Give a time that is still to come."
+        )
+
+
+def require_not_past(start: Instant, now: Instant) -> None:
+    if start < now - LATE_START_S:
+        raise Invalid(
+            "window.past",
+            f"The start, {iso(start)}, has passed.",
+            "Give --start now, or a time that is still to come.",
+        )
+
+
+def command_of(booking: Booking) -> str:
+    """The `moorage book` line that asks for exactly this."""
+    texts = {
+        **{option: getattr(booking, field) for field, option in _SHAPE_OPTIONS.items()},
+        "--memory": booking.memory_mib and size_text(booking.memory_mib),
+        "--disk": booking.disk_gib and size_text(booking.disk_gib * 1024),
+        "--hosts": booking.hosts,
+        "--where": booking.where,
+        "--on": booking.on,
+        "--image": booking.image,
+        "--project": booking.project,
+        "--start": booking.start if isinstance(booking.start, str) else iso(booking.start),
+        "--end": booking.end and iso(booking.end),
+        "--for": booking.length_s and length_text(booking.length_s),
+    }
+    words = ["moorage", "book", booking.name]
+    for option, value in texts.items():
+        for each in filter(None, value if isinstance(value, list) else [value]):
+            words += [option] if each is True else [option, str(each)]
+    return shlex.join(words)
