@@ -19,7 +19,14 @@ _ERRORS = {kind.status: kind for kind in errors.MoorageError.__subclasses__()}
 
 
 def path(*segments: str) -> str:
-    """A native route. Names may hold any character, so each segment is quoted."""
+    """A native route. Each segment is quoted, and one that would lead to another route is refused."""
+    for segment in segments:
+        if segment in ("", ".", "..") or "/" in segment or not segment.isprintable():
+            raise errors.Invalid(
+                "name.invalid",
+                f"{segment!r} is not a name or an id.",
+                "A name is not empty, does not begin with '.', and has no '/' or control characters.",
+            )
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 

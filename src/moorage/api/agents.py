@@ -1,0 +1,65 @@
+"""Routes for agents. `moorage.wire.agent` describes the protocol."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from moorage.api.context import TheSite, Token
+from moorage.api.doorbells import Doorbells
+from moorage.core.errors import Unavailable
+from moorage.services import desired, enrolment, images, reports
+from moorage.services.enrolment import Agent
+from moorage.wire.agent import POLL_SECONDS, DesiredState, Join, Joined, Report
+
+router = APIRouter(prefix="/agent", tags=["agents"])
+
+
+def _invitation(site: TheSite, token: Token) -> str:
+    return enrolment.require_known_invitation(site, token)
+
+
+def _agent(site: TheSite, token: Token) -> Agent:
+    return enrolment.authenticate_host(site, token)
+
+
+TheAgent = Annotated[Agent, Depends(_agent)]
+
+
+@router.post("/join")
+def join(site: TheSite, invitation_id: Annotated[str, Depends(_invitation)], request: Join) -> Joined:
+    return enrolment.join(site, invitation_id, request)
+
+
+@router.get("/desired", response_model=DesiredState, responses={204: {"description": "Nothing is newer."}})
+async def poll(
+    site: TheSite,
+    agent: TheAgent,
+    request: Request,
+    epoch: str | None = None,
+    revision: int = 0,
+    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
+) -> DesiredState | Response:
+    doorbells: Doorbells = request.app.state.doorbells
+    with doorbells.listen(agent.host_id) as bell:
+        if doorbells.closed:
+            raise Unavailable("server.stopping", "The service is shutting down.", "Try again shortly.")
+        state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
+        if state is None and wait:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(bell.wait(), min(wait, POLL_SECONDS, site.policy.offline_after_s / 3))
+                state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
+    return state or Response(status_code=204)
+
+
+@router.post("/report", status_code=204)
+def report(site: TheSite, agent: TheAgent, seen: Report) -> None:
+    reports.take(site, agent, seen)
+
+
+@router.get("/images/{sha256}", response_class=FileResponse)
+def fetch_image(site: TheSite, agent: TheAgent, sha256: str) -> FileResponse:
+    return FileResponse(images.image_file(site, sha256), media_type="application/octet-stream")

@@ -1,0 +1,71 @@
+"""The native API. Only the routes of `public` answer without a credential."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI
+
+from moorage.api import agents, audit, errors, hosts, identity, images, leases, vms
+from moorage.api.context import TheSite, authenticated
+from moorage.api.doorbells import Doorbells
+from moorage.services import tokens
+from moorage.services.site import Site
+from moorage.wire.base import ErrorReply, Reply
+from moorage.wire.identity import IssuedToken, Login
+
+_FOR_PEOPLE = (
+    leases,
+    vms,
+    images,
+    hosts,
+    identity,
+    audit,
+)
+
+public = APIRouter(tags=["public"])
+
+
+class Health(Reply):
+    status: str
+
+
+class Versions(Reply):
+    moorage: str
+    api: list[str]
+
+
+@public.get("/healthz")
+def health(site: TheSite) -> Health:
+    site.revision()  # Raises if the database cannot be read.
+    return Health(status="ok")
+
+
+@public.get("/versions")
+def versions() -> Versions:
+    return Versions(moorage=version("moorage"), api=["v1"])
+
+
+@public.post("/v1/login")
+def log_in(site: TheSite, login: Login) -> IssuedToken:
+    return tokens.log_in(site, login)
+
+
+def create_app(site: Site) -> FastAPI:
+    app = FastAPI(
+        title="Moorage",
+        summary="Book GPUs, pinned cores or whole KVM hosts. Names and ids are interchangeable in paths.",
+        version=version("moorage"),
+        responses={"4XX": {"model": ErrorReply, "description": "The request was refused."}},
+        generate_unique_id_function=lambda route: route.name,
+        # Both load their scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.site = site
+    app.state.doorbells = doorbells = Doorbells()
+    site.store.on_commit.append(doorbells.ring)
+    errors.install(app)
+    app.include_router(public)
+    for module in _FOR_PEOPLE:
+        app.include_router(module.router, prefix="/v1", dependencies=[Depends(authenticated)])
+    app.include_router(agents.router, prefix="/v1")
+    return app

@@ -1,0 +1,24 @@
+"""Routes for the event log."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from moorage.api.context import Limit, TheCaller, TheSite
+from moorage.services import journal
+from moorage.wire.audit import Event
+
+router = APIRouter(tags=["audit"])
+
+
+@router.get("/events")
+def list_events(
+    site: TheSite,
+    caller: TheCaller,
+    limit: Limit = 100,
+    before: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+    kind: str | None = None,
+    subject: str | None = None,
+) -> list[Event]:
+    """The latest events, oldest first."""
+    return journal.list_events(site, caller, limit, before, kind, subject)

@@ -1,0 +1,39 @@
+"""Waking long polls when their host changes. A waiting poll holds no thread."""
+
+import asyncio
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+
+class Doorbells:
+    def __init__(self) -> None:
+        self.closed = False
+        self._lock = threading.Lock()
+        self._waiting: dict[int, set[tuple[asyncio.AbstractEventLoop, asyncio.Event]]] = defaultdict(set)
+
+    @contextlib.contextmanager
+    def listen(self, host_id: int) -> Iterator[asyncio.Event]:
+        """Listen before looking, or a change in between would be slept through."""
+        bell = asyncio.Event()
+        waiter = (asyncio.get_running_loop(), bell)
+        with self._lock:
+            self._waiting[host_id].add(waiter)
+        try:
+            yield bell
+        finally:
+            with self._lock:
+                self._waiting[host_id].discard(waiter)
+
+    def ring(self, host_ids: Collection[int]) -> None:
+        """From any thread."""
+        with self._lock:
+            for host_id in host_ids:
+                for loop, bell in self._waiting.get(host_id, ()):
+                    loop.call_soon_threadsafe(bell.set)
+
+    def close(self) -> None:
+        """Answer every poll now, so that a shutdown need not wait for them."""
+        self.closed = True
+        self.ring(list(self._waiting))

@@ -1,0 +1,43 @@
+"""Routes for hosts."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import PAGE, Limit, TheCaller, TheSite
+from moorage.services import enrolment, host_changes, hosts
+from moorage.wire import hosts as wire
+
+router = APIRouter(tags=["hosts"])
+
+
+@router.post("/invitations", status_code=201)
+def invite_host(site: TheSite, caller: TheCaller, order: wire.NewInvitation) -> wire.Invitation:
+    """A token with which an agent can join."""
+    return enrolment.invite(site, caller, order)
+
+
+@router.get("/hosts")
+def list_hosts(
+    site: TheSite, caller: TheCaller, where: str = "", limit: Limit = PAGE, after: int | None = None
+) -> list[wire.Host]:
+    return hosts.list_hosts(site, caller, where, limit, after)
+
+
+@router.get("/hosts/{host}")
+def show_host(site: TheSite, caller: TheCaller, host: str) -> wire.HostDetail:
+    return hosts.show_host(site, caller, host)
+
+
+@router.patch("/hosts/{host}")
+def change_host(site: TheSite, caller: TheCaller, host: str, change: wire.HostChange) -> wire.HostDetail:
+    return host_changes.change_host(site, caller, host, change)
+
+
+@router.post("/hosts/{host}/fence")
+def fence_host(site: TheSite, caller: TheCaller, host: str) -> wire.HostDetail:
+    """Declare that nothing runs on the host, and free what it held."""
+    return host_changes.fence_host(site, caller, host)
+
+
+@router.delete("/hosts/{host}", status_code=204)
+def remove_host(site: TheSite, caller: TheCaller, host: str) -> None:
+    host_changes.remove_host(site, caller, host)

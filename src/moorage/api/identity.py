@@ -1,0 +1,64 @@
+"""Routes for projects, users and tokens."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite, Token
+from moorage.services import identity, tokens
+from moorage.wire import identity as wire
+
+router = APIRouter(tags=["identity"])
+
+
+@router.get("/me")
+def show_me(site: TheSite, caller: TheCaller) -> wire.User:
+    return identity.show_user(site, caller, caller.user_id)
+
+
+@router.post("/logout", status_code=204)
+def log_out(site: TheSite, caller: TheCaller, token: Token) -> None:
+    """Revoke the token that this request carries."""
+    tokens.log_out(site, caller, token or "")
+
+
+@router.get("/projects")
+def list_projects(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[wire.Project]:
+    return identity.list_projects(site, caller, limit, after)
+
+
+@router.post("/projects", status_code=201)
+def add_project(site: TheSite, caller: TheCaller, order: wire.NewProject) -> wire.Project:
+    return identity.add_project(site, caller, order)
+
+
+@router.get("/users")
+def list_users(site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None) -> list[wire.User]:
+    return identity.list_users(site, caller, limit, after)
+
+
+@router.post("/users", status_code=201)
+def add_user(site: TheSite, caller: TheCaller, order: wire.NewUser) -> wire.User:
+    return identity.add_user(site, caller, order)
+
+
+@router.patch("/users/{user}")
+def change_user(site: TheSite, caller: TheCaller, user: str, change: wire.UserChange) -> wire.User:
+    return identity.change_user(site, caller, user, change)
+
+
+@router.get("/tokens")
+def list_tokens(
+    site: TheSite, caller: TheCaller, user: str | None = None, limit: Limit = PAGE, after: After = None
+) -> list[wire.Token]:
+    return tokens.list_tokens(site, caller, user, limit, after)
+
+
+@router.post("/tokens", status_code=201)
+def add_token(site: TheSite, caller: TheCaller, order: wire.NewToken) -> wire.IssuedToken:
+    return tokens.add(site, caller, order)
+
+
+@router.delete("/tokens/{token_id}", status_code=204)
+def revoke_token(site: TheSite, caller: TheCaller, token_id: str) -> None:
+    tokens.revoke(site, caller, token_id)

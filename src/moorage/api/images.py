@@ -1,0 +1,62 @@
+"""Routes for images."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from anyio import from_thread
+from fastapi import APIRouter, Query, Request
+from starlette.requests import ClientDisconnect
+
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.core.errors import Invalid
+from moorage.services import images
+from moorage.wire.base import Name
+from moorage.wire.images import Image
+
+router = APIRouter(tags=["images"])
+
+_BYTES = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+@router.put("/images/{image}", status_code=201, openapi_extra=_BYTES)
+def add_image(
+    site: TheSite,
+    caller: TheCaller,
+    request: Request,
+    image: Name,
+    sha256: Annotated[str | None, Query(pattern="^[0-9a-fA-F]{64}$")] = None,
+) -> Image:
+    """The body is the qcow2 or raw file."""
+    return images.add_image(site, caller, image, _chunks(request), sha256)
+
+
+@router.get("/images")
+def list_images(site: TheSite, limit: Limit = PAGE, after: After = None) -> list[Image]:
+    return images.list_images(site, limit, after)
+
+
+@router.get("/images/{image}")
+def show_image(site: TheSite, image: str) -> Image:
+    return images.show_image(site, image)
+
+
+@router.delete("/images/{image}", status_code=204)
+def delete_image(site: TheSite, caller: TheCaller, image: str) -> None:
+    images.delete_image(site, caller, image)
+
+
+def _chunks(request: Request) -> Iterator[bytes]:
+    stream = request.stream()
+
+    async def next_chunk() -> bytes | None:
+        return await anext(stream, None)
+
+    try:
+        while (chunk := from_thread.run(next_chunk)) is not None:
+            yield chunk
+    except ClientDisconnect:
+        raise Invalid("image.cut_off", "The upload broke off.", "Add the image again.") from None

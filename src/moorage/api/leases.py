@@ -1,0 +1,49 @@
+"""Routes for finding room, booking it and changing a booking."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.services import booking, lease_changes, leases, offers
+from moorage.wire import leases as wire
+
+router = APIRouter(tags=["leases"])
+
+
+@router.post("/offers")
+def find_room(site: TheSite, caller: TheCaller, search: wire.Search) -> wire.Offers:
+    """Windows in which the request fits, earliest first. Changes nothing."""
+    return offers.find(site, caller, search)
+
+
+@router.post("/leases", status_code=201)
+def book(site: TheSite, caller: TheCaller, order: wire.Booking) -> wire.Lease:
+    """Book every copy or none. A refusal adds `reasons` and `offers` to the error."""
+    return booking.book(site, caller, order)
+
+
+@router.get("/leases")
+def list_leases(
+    site: TheSite, caller: TheCaller, ended: bool = False, limit: Limit = PAGE, after: After = None
+) -> list[wire.Lease]:
+    return leases.list_leases(site, caller, ended, limit, after)
+
+
+@router.get("/leases/{lease}")
+def show_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
+    return leases.show_lease(site, caller, lease)
+
+
+@router.patch("/leases/{lease}")
+def change_lease(site: TheSite, caller: TheCaller, lease: str, change: wire.LeaseChange) -> wire.Lease:
+    return lease_changes.change_lease(site, caller, lease, change)
+
+
+@router.post("/leases/{lease}/release")
+def release_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
+    return lease_changes.release_lease(site, caller, lease)
+
+
+@router.post("/leases/{lease}/swap")
+def swap_host(site: TheSite, caller: TheCaller, lease: str, swap: wire.Swap) -> wire.Lease:
+    """Give up a failed host for one that is free for the rest of the lease."""
+    return lease_changes.swap_host(site, caller, lease, swap)

@@ -1,0 +1,47 @@
+"""Routes for VMs."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.services import vm_creation, vms
+from moorage.wire import vms as wire
+
+router = APIRouter(tags=["vms"])
+
+
+@router.get("/vms")
+def list_vms(
+    site: TheSite, caller: TheCaller, lease: str | None = None, limit: Limit = PAGE, after: After = None
+) -> list[wire.Vm]:
+    return vms.list_vms(site, caller, lease, limit, after)
+
+
+@router.post("/vms", status_code=201)
+def create_vm(site: TheSite, caller: TheCaller, order: wire.NewVm) -> wire.Vm:
+    return vm_creation.create_vm(site, caller, order)
+
+
+@router.get("/vms/{vm}")
+def show_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
+    return vms.show_vm(site, caller, vm)
+
+
+@router.delete("/vms/{vm}", status_code=204)
+def delete_vm(site: TheSite, caller: TheCaller, vm: str) -> None:
+    """Stop the VM by force, and delete its disk."""
+    vms.delete_vm(site, caller, vm)
+
+
+@router.post("/vms/{vm}/start")
+def start_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
+    return vms.power(site, caller, vm, "start")
+
+
+@router.post("/vms/{vm}/stop")
+def stop_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
+    return vms.power(site, caller, vm, "stop")
+
+
+@router.post("/vms/{vm}/reboot")
+def reboot_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
+    return vms.power(site, caller, vm, "reboot")

@@ -1,0 +1,50 @@
+"""Runs the controllers, each on a thread of its own, so that a slow one makes no lease late."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import structlog
+
+from moorage.controllers.roster import Controller
+from moorage.services.site import Site
+
+LEAST_PAUSE_S = 0.02
+"""A burst of writes is answered by one tick, and a step that keeps failing cannot spin."""
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def ticking(site: Site, controllers: Sequence[Controller]) -> Iterator[None]:
+    stop = threading.Event()
+    alarms = [threading.Event() for _ in controllers]
+    threads = []
+    for controller, alarm in zip(controllers, alarms, strict=True):
+        if controller.after_writes:
+            site.store.on_commit.append(lambda touched, alarm=alarm: alarm.set() if touched else None)  # type: ignore[misc]
+        threads.append(
+            threading.Thread(
+                target=_run, args=(site, controller, alarm, stop), name=controller.name, daemon=True
+            )
+        )
+        threads[-1].start()
+    try:
+        yield
+    finally:
+        for event in (stop, *alarms):
+            event.set()
+        for thread in threads:
+            thread.join()
+
+
+def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threading.Event) -> None:
+    while not stop.is_set():
+        pause = controller.period_s
+        try:
+            if (wake_at := controller.tick(site)) is not None:
+                pause = min(pause, wake_at - site.store.clock())
+        except Exception:
+            log.exception("controller.failed", controller=controller.name)
+        if not stop.wait(LEAST_PAUSE_S) and alarm.wait(pause - LEAST_PAUSE_S):
+            alarm.clear()
