@@ -22,7 +22,7 @@ from unittest import mock
 import httpx2
 
 from moorage.cli import main
-from moorage.cli.session import exported
+from moorage.server import admin_env
 
 MOORAGE = [sys.executable, "-m", "moorage"]
 
@@ -144,7 +144,7 @@ class Site(Caller):
         self.server = server
         self._processes = processes
         self._spawned = 0
-        super().__init__(exported(self.data / "admin.env"))
+        super().__init__(admin_env.read(self.data))
 
     def spawn(self, line):
         self._spawned += 1

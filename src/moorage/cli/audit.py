@@ -6,11 +6,12 @@ import typer
 from rich.text import Text
 from typer import Option
 
-from moorage.cli.output import JsonFlag, counted, emit, local_time, print_json, say, table
+from moorage.cli.output import JsonFlag, emit, local_time, print_json, say, table
 from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import PAGE_SIZE
 from moorage.core.errors import Conflict
+from moorage.core.words import counted
 from moorage.wire.audit import Event, Verdict
 
 

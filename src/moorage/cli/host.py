@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from moorage.cli import output
 from moorage.cli.orders import order
-from moorage.cli.output import JsonFlag, counted, emit, say, size
+from moorage.cli.output import JsonFlag, emit, say, size
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
@@ -16,6 +16,7 @@ from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.cpulist import format_cpulist
 from moorage.core.sizes import parse_length_s
+from moorage.core.words import counted
 from moorage.wire.hosts import Host, HostChange, HostDetail, Invitation, Mode, NewInvitation, Share
 
 app = Typer()

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from moorage.cli import output
 from moorage.cli.orders import order
-from moorage.cli.output import JsonFlag, about, counted, emit, local_time, say
+from moorage.cli.output import JsonFlag, about, emit, local_time, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import require_order
 from moorage.cli.session import connect
@@ -20,6 +20,7 @@ from moorage.core.clock import Instant
 from moorage.core.cpulist import format_cpulist
 from moorage.core.errors import Invalid
 from moorage.core.sizes import parse_length_s
+from moorage.core.words import counted, listed
 from moorage.wire.leases import Lease, LeaseChange, Placement, Swap
 
 app = Typer()
@@ -223,5 +224,4 @@ def _holdings(parts: list[Placement]) -> str:
 
 def _hosts(parts: list[Placement]) -> Text:
     names = list(dict.fromkeys(part.host for part in parts))
-    text = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
-    return output.labelled(text, any(part.simulated for part in parts))
+    return output.labelled(listed(names, most=3), any(part.simulated for part in parts))

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from moorage.core.clock import DAY, HOUR, MINUTE, Instant, length_text
 from moorage.core.errors import MoorageError
+from moorage.core.words import counted as counted
 
 T = TypeVar("T")
 Part = str | Text
@@ -178,7 +179,3 @@ def size(mib: float) -> str:
         if mib >= unit_mib:
             return f"{mib / unit_mib:.1f}".removesuffix(".0") + f" {unit}"
     return f"{round(mib * 1024**2)} B"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from moorage.cli.output import bold, counted, dim, size
+from moorage.cli.output import bold, dim, size
 from moorage.core.cpulist import format_cpulist
 from moorage.core.layout import Passthrough, Vcpu
+from moorage.core.words import counted
 from moorage.wire.vms import Vm
 
 _ROW_WIDTH = 66

@@ -29,6 +29,9 @@ def wish_options(
         Literal["node", "socket", "any"] | None,
         Option(metavar="node|socket|any", help="Default: as few NUMA nodes as the hardware allows."),
     ] = None,
+    numa_nodes: Annotated[
+        int | None, Option(metavar="N", help="Split cores and memory evenly over exactly this many nodes.")
+    ] = None,
     count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
     hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
     where: Annotated[
@@ -45,6 +48,7 @@ def wish_options(
         "hugepages": hugepages,
         "isolated": isolated or None,
         "align": align,
+        "numa_nodes": numa_nodes,
         "count": count,
         "hosts": hosts,
         "where": where,

@@ -1,7 +1,6 @@
 """Which service the command line talks to, and as whom."""
 
 import os
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -54,12 +53,6 @@ def checked_token(text: str) -> str:
             "Copy it again, or get a new one with `moorage token add`.",
         )
     return token
-
-
-def exported(file: Path) -> dict[str, str]:
-    """The variables that sourcing an `admin.env` would set."""
-    words = shlex.split(file.read_text(), comments=True)
-    return dict(word.split("=", 1) for word in words if "=" in word)
 
 
 def session_file() -> Path:

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from moorage.cli import output
 from moorage.cli.orders import Fields, order, with_options
-from moorage.cli.output import JsonFlag, counted, emit, say
+from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.pinmap import pin_map
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import wish_options
@@ -15,6 +15,7 @@ from moorage.cli.waiting import Patience, follow_vm, wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.cpulist import format_cpulist
+from moorage.core.words import counted
 from moorage.wire.vms import NewVm, Vm
 
 app = Typer()

@@ -59,7 +59,7 @@ def vms_of(service: Connection, lease: Lease) -> list[Vm]:
     """By the lease's id, as VMs of other projects may have the same names."""
     if not lease.vms:
         return []
-    return [vm for vm in fetch_all(service, path("vms"), Vm, {"lease": lease.id}) if vm.lease_id == lease.id]
+    return fetch_all(service, path("vms"), Vm, {"lease": lease.id})
 
 
 def follow_lease(service: Connection, lease: Lease, patience: Patience) -> Lease:
@@ -102,7 +102,7 @@ def _vm_status(vm: Vm, goal: VmState) -> str | None:
     if vm.state == goal:
         return None
     cause = f": {vm.detail.rstrip('.')}" if vm.detail else ""
-    if vm.state == "error" or (vm.state == "stopped" and vm.disk_kept_until is not None):
+    if vm.state in ("error", "stopped"):
         raise Conflict(
             "vm.failed",
             f"VM '{vm.name}' on {vm.host} is not {goal}{cause}.",
