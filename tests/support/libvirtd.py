@@ -9,11 +9,12 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from tests.support.processes import eventually
 
 PROGRAMS = ("libvirtd", "qemu-system-x86_64", "unshare")
 
@@ -37,15 +38,6 @@ exec libvirtd
 """
 
 
-def wait_until(condition, what, seconds=90):
-    """Give the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
-
-
 class Libvirtd:
     def __init__(self, home):
         self.home = home
@@ -62,7 +54,7 @@ class Libvirtd:
         with (self.home / "libvirtd.log").open("a") as log:
             command = ["unshare", "--mount", "--net", "sh", "-c", ENTER, "sh", self.home]
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
-        wait_until(self._answers, "libvirtd")
+        eventually(self._answers, "libvirtd")
 
     def stop(self):
         """Stop the daemon alone. Its guests run on."""
