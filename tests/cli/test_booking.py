@@ -1,6 +1,7 @@
 """Leases and VMs, against a real service and simulated hosts."""
 
 import shlex
+import signal
 from datetime import datetime
 
 from tests.support.processes import eventually
@@ -99,3 +100,25 @@ def test_a_vms_life_inside_a_lease(lab):
 def test_an_unknown_host_books_nothing(lab):
     assert "sim-9" in lab.error("book lost --gpus 1 --on sim-9 --for 1h")["message"]
     assert lab.json("lease list") == []
+
+
+def test_ctrl_c_while_waiting_is_quiet_and_keeps_the_lease(lab):
+    waiter = lab.spawn("book patient --cores 1 --start +1d --for 1h --wait")
+    said = waiter.until(waiter.log.read_text, "it to say what it waits for")
+    waiter.popen.send_signal(signal.SIGINT)
+    assert (waiter.popen.wait(20), waiter.log.read_text()) == (130, said)
+    assert lab.json("lease show patient")["state"] == "pending"
+
+
+def test_waiting_fails_when_the_lease_is_cancelled(lab):
+    waiter = lab.spawn("book dropped --cores 1 --start +1d --for 1h --wait")
+    waiter.until(waiter.log.read_text, "it to say what it waits for")
+    lab.json("lease release dropped")
+    assert waiter.popen.wait(20) == 1
+    assert "Error: Lease 'dropped' ended before" in waiter.log.read_text()
+
+
+def test_numa_nodes_splits_a_vm_evenly(lab):
+    lab.json("book split --cores 4 --memory 8G --numa-nodes 2 --for 1h --image tiny --timeout 1m")
+    cells = lab.json("vm show split")["cells"]
+    assert [(len(cell["vcpus"]), cell["memory_mib"]) for cell in cells] == [(4, 4096), (4, 4096)]

@@ -61,6 +61,7 @@ def test_a_command_loads_only_what_it_needs(line, unwanted):
         ("book x --memory 200 --for 1h", 1, "size.invalid", "200G"),
         ("book x --gpus 1 --for -1h", 1, "length.invalid", "more than zero"),
         ("book x --gpus 1 --start +2h --end +1h", 1, "window.invalid", "is not after the start"),
+        ("host set h --property 'a b=c'", 1, "request.invalid", "A property's key is"),
         ("lease list", 1, "session.missing", "moorage login"),
     ],
 )

@@ -6,6 +6,7 @@ import stat
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx2
 import pytest
 
 from moorage.client.connection import Connection, path
@@ -171,3 +172,17 @@ def test_events_end_with_the_newest_however_they_are_paged(lab, monkeypatch):
     whole = lab.json(line)
     monkeypatch.setattr("moorage.cli.audit.PAGE_SIZE", 2)
     assert (len(whole), lab.json(line)) == (3, whole)
+
+
+def test_the_doctor_exits_1_and_names_each_violation(monkeypatch):
+    violation = {"rule": "capacity", "host": "gpu-1", "message": "9 GPUs are claimed, of 8."}
+    verdict = {"ok": False, "hosts": 1, "claims": 2, "bindings": 3, "violations": [violation]}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=verdict))
+    monkeypatch.setattr(
+        "moorage.cli.audit.connect",
+        lambda: Connection("http://127.0.0.1", "t", http=httpx2.Client(transport=transport)),
+    )
+    plain, document = cli("doctor"), cli("doctor --json")
+    assert (plain.status, plain.out.splitlines()[1]) == (1, "capacity  gpu-1  9 GPUs are claimed, of 8.")
+    reply = json.loads(document.out)
+    assert (document.status, reply.pop("error")["code"], reply) == (1, "ledger.violated", verdict)

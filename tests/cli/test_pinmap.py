@@ -29,9 +29,9 @@ def test_each_cell_shows_its_cores_and_memory_and_the_devices_on_its_node():
         "│ memory    512 MiB in 2 MiB huge pages │",
         "│ GPU       0000:58:00.0  node 3  H100  │",
         "╰───────────────────────────────────────╯",
-        "╭─ 1 device outside these cells ───────╮",
-        "│ device    0000:05:00.1  node unknown │",
-        "╰──────────────────────────────────────╯",
+        "╭─ 1 device outside these cells ────────╮",
+        "│ device    0000:05:00.1  node unknown  │",
+        "╰───────────────────────────────────────╯",
     ]
 
 

@@ -83,6 +83,6 @@ def find(
 def _show_found(found: Offers) -> None:
     if found.offers:
         say("It fits here, earliest first. Paste a command to book it.")
-        show_offers(found.offers, say)
+        show_offers(found.offers, say, kinds=False)
     else:
         say("No window of that length is free. Ask for less, or for a shorter time.")

@@ -236,4 +236,8 @@ def _free(share: Share) -> str | None:
 
 
 def _free_size(share: Share, unit_mib: int = 1) -> str | None:
-    return f"{size(share.free * unit_mib)} of {size(share.offered * unit_mib)}" if share.offered else None
+    if not share.offered:
+        return None
+    free, offered = size(share.free * unit_mib), size(share.offered * unit_mib)
+    unit = offered[offered.index(" ") :]
+    return f"{free.removesuffix(unit) if share.free else 0} of {offered}"

@@ -150,8 +150,8 @@ def show_leases(leases: list[Lease]) -> None:
                 _state(lease),
                 local_time(lease.start),
                 local_time(lease.end),
-                _holdings(lease.placements),
-                _hosts(lease.placements),
+                _holdings(_current(lease)),
+                _hosts(_current(lease)),
             )
             for lease in leases
         ],
@@ -164,7 +164,7 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
     output.fields(
         {
             "When": output.local_window(lease.start, lease.end),
-            "Owner": f"{lease.user}, of project {lease.project}",
+            "Owner": f"{lease.user}, in project {lease.project}",
             "VMs": ", ".join(lease.vms) or None,
             "Id": lease.id,
         }
@@ -187,7 +187,7 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
         ],
         indent=2,
     )
-    for part in lease.placements:
+    for part in _current(lease):
         if part.trouble:
             say("  ", Text(f"Trouble on {part.host}: ", "red"), part.trouble)
         if part.waiting:
@@ -211,6 +211,11 @@ def _countdown(lease: Lease, now: Instant) -> str:
     if lease.state == "active" and lease.end > now:
         return f", {about(lease.end - now)} left"
     return ""
+
+
+def _current(lease: Lease) -> list[Placement]:
+    """Without the parts that a running lease has given up, as in a swap."""
+    return [part for part in lease.placements if part.state != "released"] or lease.placements
 
 
 def _holdings(parts: list[Placement]) -> str:

@@ -14,11 +14,12 @@ _KINDS = {
 }
 
 
-def show_offers(offers: Sequence[Offer], write: Callable[..., None]) -> None:
+def show_offers(offers: Sequence[Offer], write: Callable[..., None], *, kinds: bool) -> None:
     for offer in offers:
+        kind = _KINDS.get(offer.kind, "") if kinds else ""
         write()
         # A shell comment, so that pasting both lines does no harm.
-        write("  ", dim(f"# {_KINDS.get(offer.kind, '')}{local_window(offer.start, offer.end)}"))
+        write("  ", dim(f"# {kind}{local_window(offer.start, offer.end)}"))
         write("  ", command(offer.command))
 
 
@@ -27,4 +28,4 @@ def show_refusal(error: MoorageError) -> None:
     for reason in refusal.reasons:
         note("  - ", reason.message)
     note(error.hint)
-    show_offers(refusal.offers, note)
+    show_offers(refusal.offers, note, kinds=True)

@@ -40,6 +40,8 @@ def order(model: type[T], **fields: object) -> T:
 def _sentence(field: str, problem: str) -> str:
     label = _LABELS.get(field, "--" + field.replace("_", "-"))
     subject, _, rest = problem.partition(" ")
+    if field == "properties" and "pattern" in problem:
+        return "A property's key is up to 128 letters, digits and _.:/- and begins with a letter or '_'."
     if subject in ("Input", "String"):
         return f"{label} {rest}."
     return f"{label} is not valid: {problem.removeprefix('Value error, ')}."

@@ -1,6 +1,7 @@
 """A VM's pin map: which of its host's CPUs, memory and devices each guest NUMA cell sits on."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
@@ -16,6 +17,13 @@ _ROW_WIDTH = 66
 
 
 def pin_map(vm: Vm) -> Iterator[Text]:
+    boxes = dict(_contents(vm))
+    widths = [len(title) + 2 for title in boxes] + [row.cell_len for rows in boxes.values() for row in rows]
+    for title, rows in boxes.items():
+        yield from _box(title, rows, max(widths))
+
+
+def _contents(vm: Vm) -> Iterator[tuple[str, list[Text]]]:
     threads = vm.topology.threads if vm.topology else 1
     pages = f" in {size(vm.page_size_kib / 1024)} huge pages" if vm.page_size_kib else ""
     remaining = list(vm.devices)
@@ -23,22 +31,14 @@ def pin_map(vm: Vm) -> Iterator[Text]:
         vcpus = [vcpu for vcpu in vm.vcpus if vcpu.id in cell.vcpus]
         near = [device for device in remaining if device.node == cell.host_node]
         remaining = [device for device in remaining if device not in near]
-        yield from _box(
-            f"Guest cell {number} on host NUMA node {cell.host_node}",
-            [
-                *_cpu_rows(vcpus, threads),
-                _row("memory", size(cell.memory_mib) + pages),
-                *map(_device_row, near),
-            ],
-        )
+        memory = _row("memory", size(cell.memory_mib) + pages)
+        rows = [*_cpu_rows(vcpus, threads), memory, *map(_device_row, near)]
+        yield f"Guest cell {number} on host NUMA node {cell.host_node}", rows
     if remaining:
-        yield from _box(
-            f"{counted(len(remaining), 'device')} outside these cells", [*map(_device_row, remaining)]
-        )
+        yield f"{counted(len(remaining), 'device')} outside these cells", [*map(_device_row, remaining)]
 
 
-def _box(title: str, rows: Sequence[Text]) -> Iterator[Text]:
-    width = max(len(title) + 2, *(row.cell_len for row in rows))
+def _box(title: str, rows: Sequence[Text], width: int) -> Iterator[Text]:
     yield Text.assemble(dim("╭─ "), bold(title), dim(" " + "─" * (width - len(title) - 1) + "╮"))
     for row in rows:
         yield Text.assemble(dim("│ "), row, " " * (width - row.cell_len), dim(" │"))
@@ -54,8 +54,8 @@ def _cpu_rows(vcpus: Sequence[Vcpu], threads: int) -> Iterator[Text]:
     if not columns:
         return
     width = max(len(text) for column in columns for text in column) + 2
-    lines = -(-len(columns) // max(1, _ROW_WIDTH // width))
-    per_line = -(-len(columns) // lines)
+    lines = math.ceil(len(columns) / max(1, _ROW_WIDTH // width))
+    per_line = math.ceil(len(columns) / lines)
     for first in range(0, len(columns), per_line):
         guest, host = zip(*columns[first : first + per_line], strict=True)
         yield _row("vCPUs", "".join(text.ljust(width) for text in guest).rstrip())

@@ -114,7 +114,7 @@ def _show_vms(vms: list[Vm]) -> None:
                 output.labelled(vm.host, vm.simulated),
                 vm.lease,
                 len(vm.vcpus) or None,
-                output.size(vm.memory_mib),
+                output.size(vm.memory_mib) if vm.memory_mib else None,
                 sum(device.gpu for device in vm.devices) if vm.vcpus else None,
                 vm.address,
             )
@@ -142,11 +142,11 @@ def show_vm(vm: Vm) -> None:
         {
             "Note": vm.detail,
             "Lease": vm.lease or "none, so it has no end",
-            "Owner": f"{vm.user}, of project {vm.project}",
+            "Owner": f"{vm.user}, in project {vm.project}",
             "Address": vm.address,
             "CPUs": _cpus(vm),
             "Emulator": f"on host CPUs {format_cpulist(vm.emulator_cpus)}" if vm.emulator_cpus else None,
-            "Memory": output.size(vm.memory_mib),
+            "Memory": output.size(vm.memory_mib) if vm.memory_mib else None,
             "Disk": f"{output.size(vm.disk_gib * 1024)} from image {vm.image}{kept}",
             "Id": vm.id,
         }
