@@ -1,10 +1,14 @@
 """The agent of a real host, put together: sysfs for its hardware, and libvirt for its guests."""
 
 import socket
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from moorage.agent import folder
 from moorage.agent.disks import Disks
 from moorage.agent.domain_xml import DomainType
 from moorage.agent.enrolment import enrol, identity_in
@@ -70,3 +74,18 @@ class RealHost:
             preflight=checks,
             agent_version=VERSION,
         )
+
+
+@contextmanager
+def running_agent(settings: HostSettings, token: JoinToken | None) -> Iterator[RealHost]:
+    """Run this host's agent in the background for the length of the block. It has joined when that begins."""
+    stop = threading.Event()
+    with folder.occupy(settings.data):
+        host = RealHost(settings)
+        thread = threading.Thread(target=host.join(token).run, args=(stop,), daemon=True)
+        thread.start()
+        try:
+            yield host
+        finally:
+            stop.set()
+            thread.join()

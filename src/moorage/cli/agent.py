@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from moorage.agent import folder
 from moorage.agent.domain_xml import DomainType
-from moorage.agent.host import HostSettings, RealHost
+from moorage.agent.host import HostSettings, running_agent
 from moorage.agent.libvirt_driver import SYSTEM_URI
 from moorage.cli import output
 from moorage.cli.foreground import foreground
@@ -43,12 +42,11 @@ def agent(
     """Run the agent of this host, until it is interrupted. Its guests keep running without it."""
     token = None if join is None else JoinToken.decode(join)
     disk_gib = None if disk is None else parse_size_mib(disk) // 1024
-    with foreground() as stop, folder.occupy(data):
-        host = RealHost(HostSettings(data, name, connect, domain_type, read_only, disk_gib))
+    settings = HostSettings(data, name, connect, domain_type, read_only, disk_gib)
+    with foreground() as stop, running_agent(settings, token) as host:
         _show_preflight(host.facts())
-        running = host.join(token)
         output.say(f"The agent of {host.name} is running. {_ability(host.facts())}")
-        running.run(stop)
+        stop.wait()
 
 
 def _show_preflight(facts: Facts) -> None:

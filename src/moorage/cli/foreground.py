@@ -1,4 +1,4 @@
-"""What the commands that run agents share: a log on standard error, and a clean end on a signal."""
+"""What long-running commands share: a log on standard error, and a clean end on a signal."""
 
 import signal
 import sys
@@ -9,10 +9,9 @@ from contextlib import contextmanager
 import structlog
 
 
-@contextmanager
-def foreground() -> Iterator[threading.Event]:
-    """Gives an event that SIGINT and SIGTERM set."""
+def log_to_stderr(*, quiet: bool = False) -> None:
     structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger("warning" if quiet else "info"),
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S", utc=False),
@@ -22,6 +21,12 @@ def foreground() -> Iterator[threading.Event]:
         ],
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
+
+
+@contextmanager
+def foreground(*, quiet: bool = False) -> Iterator[threading.Event]:
+    """Gives an event that SIGINT and SIGTERM set."""
+    log_to_stderr(quiet=quiet)
     stop = threading.Event()
 
     def on_signal(*_: object) -> None:
