@@ -1,5 +1,7 @@
 import signal
+import socket
 
+from moorage.cli import demo as demo_command
 from moorage.server import admin_env
 from tests.support.processes import Caller, Process, free_port
 
@@ -54,3 +56,11 @@ def test_the_demo_shows_an_aligned_vm_and_resumes_on_another_port(tmp_path):
             True,
             True,
         )
+
+
+def test_the_default_port_is_used_unless_it_is_taken(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        monkeypatch.setattr(demo_command, "_PORT", port)
+        assert demo_command._free_address() != f"127.0.0.1:{port}"
+    assert demo_command._free_address() == f"127.0.0.1:{port}"
