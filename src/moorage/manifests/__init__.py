@@ -1,0 +1,1 @@
+"""Files that declare how things should be: reading them, planning and applying them, and exporting."""

@@ -1,0 +1,1 @@
+"""The dialects that are read. Each module makes one `Format`, which `manifests.registry` lists."""

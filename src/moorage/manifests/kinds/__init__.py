@@ -1,0 +1,1 @@
+"""What can be declared. Each module makes one `Kind`, which `manifests.registry` lists."""

@@ -1,0 +1,109 @@
+"""Files that declare how things should be, and the plan of what they would change."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from moorage.core.errors import Invalid
+from moorage.wire.base import Line, Name, Order, Reply
+
+MOST_BYTES = 2 * 2**20
+"""Of all the files of one submission together."""
+MOST_FILES = 2000
+
+
+def too_large(name: str) -> Invalid:
+    return Invalid(
+        "manifest.too_large",
+        f"With {name}, the files are larger than the limit of {MOST_BYTES // 2**20} MiB.",
+        "Check that these are the right files, or apply them in parts.",
+    )
+
+
+class File(Order):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    name: Annotated[str, Field(max_length=4096)]
+    """Shown in messages, and never opened."""
+    content: bytes
+    """In base64, because the service works out the encoding."""
+
+
+class Options(Order):
+    """What a foreign format cannot say by itself."""
+
+    on: list[Line] = Field(default_factory=list)
+    """The hosts that the files are meant for."""
+    stack: Name | None = None
+    parameters: dict[Line, str] = Field(default_factory=dict)
+
+
+class Submission(Order):
+    files: Annotated[list[File], Field(min_length=1, max_length=MOST_FILES)]
+    options: Options = Options()
+    delete: bool = False
+    """Remove what the files declare."""
+
+
+class Commitment(Submission):
+    confirmed: str | None = None
+    """The `digest` of a plan. If the plan is another by now, nothing is changed."""
+
+
+class Difference(Reply):
+    field: str
+    old: JsonValue
+    new: JsonValue
+
+
+class Change(Reply):
+    action: Literal["create", "update", "delete"]
+    kind: str
+    name: str
+    fields: list[Difference]
+
+
+class HostEffect(Reply):
+    name: str
+    cpus_before: dict[str, list[int]]
+    cpus_after: dict[str, list[int]]
+    verdict: str
+    """For programs."""
+    summary: str
+    """The verdict as a sentence."""
+
+
+class BookingEffect(Reply):
+    noun: Literal["lease", "VM", "claim"]
+    name: str
+    host: str
+    outcome: Literal["moved", "degraded", "restored"]
+    moved_to: str | None = None
+    reason: str | None = None
+
+
+class Upload(Reply):
+    """An image file that the service must be sent before the plan can be committed."""
+
+    image: str
+    sha256: str
+    source: str
+    """A URL, or a path that begins at the folder of the file `declared_in`."""
+    declared_in: str
+
+
+class Plan(Reply):
+    changes: list[Change]
+    warnings: list[str]
+    hosts: list[HostEffect]
+    bookings: list[BookingEffect]
+    uploads: list[Upload]
+    ignored: list[str]
+    """The kinds and fields of foreign documents that Moorage has no use for."""
+    digest: str
+    committed: bool
+
+    @property
+    def harms(self) -> bool:
+        deletes = any(change.action == "delete" for change in self.changes)
+        return deletes or any(booking.outcome == "degraded" for booking in self.bookings)
