@@ -1,0 +1,122 @@
+"""The calendar's promises, on random small fleets, through the API."""
+
+import shlex
+import sqlite3
+import tempfile
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from moorage.core.clock import HOUR
+from tests.support.lab import Lab, Refused, at
+from tests.support.machines import machine
+
+HOSTS = {
+    "t4": machine([4, 4], [2, 2]),
+    "a100": machine([3, 3], [1, 1], model="A100", disk_gib=60),
+    "plain": machine([5]),
+}
+
+shapes = st.fixed_dictionaries(
+    {"cores": st.integers(1, 5), "gpus": st.integers(0, 3)},
+    optional={"align": st.sampled_from(["node", "any"]), "count": st.integers(1, 3), "disk_gib": st.just(25)},
+)
+wishes = st.builds(
+    lambda size, narrowing: size | narrowing,
+    st.one_of(shapes, shapes, st.fixed_dictionaries({"hosts": st.integers(1, 2)})),
+    st.sampled_from([{}, {}, {"where": "gpu_model=T4"}, {"where": "gpu_model=A100"}, {"on": ["t4"]}]),
+)
+timed = st.builds(
+    lambda wish, hour, hours: wish | {"start": at(hour), "length_s": hours * HOUR},
+    wishes,
+    st.integers(9, 15),
+    st.integers(1, 4),
+)
+calendars = st.tuples(st.sampled_from([0, HOUR]), st.lists(timed, min_size=3, max_size=10))
+
+
+@contextmanager
+def lab_with(calendar):
+    gap, bookings = calendar
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Lab(Path(folder), turnover_gap=gap, disk_retention=2 * HOUR) as lab,
+    ):
+        for name, hardware in HOSTS.items():
+            lab.add_host(name, hardware)
+        for number, booking in enumerate(bookings):
+            with suppress(Refused):
+                lab.post("/leases", name=f"l{number}", **booking)
+        yield lab
+
+
+def instant(text):
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+def tables(lab):
+    with closing(sqlite3.connect(lab.settings.data / "moorage.db")) as database:
+        return list(database.iterdump())
+
+
+def offers_for(lab, route, wish):
+    try:
+        return lab.post(route, name="x", **wish).get("offers", [])
+    except Refused as refusal:
+        assert refusal.code in ("capacity.busy", "capacity.never")  # noqa: PT017
+        assert refusal.error["reasons"] or wish.get("count", wish.get("hosts", 1)) > 1  # noqa: PT017
+        return refusal.error["offers"]
+
+
+@settings(max_examples=40)
+@given(calendars, timed, st.sampled_from(["/leases", "/offers"]))
+def test_every_offer_books(calendar, wish, route):
+    with lab_with(calendar) as lab:
+        offers = offers_for(lab, route, wish)
+    for offer in offers:
+        with lab_with(calendar) as lab:
+            lease = lab.post("/leases", **offer["booking"])
+            assert (lease["start"], lease["end"]) == (offer["start"], offer["end"])
+            assert shlex.split(offer["command"])[:3] == ["moorage", "book", "x"]
+            assert lab.get("/doctor")["violations"] == []
+
+
+@settings(max_examples=40)
+@given(calendars, st.integers(0, 9), st.data())
+def test_a_refused_change_leaves_everything_as_it_was_and_an_accepted_one_breaks_nothing(
+    calendar, which, data
+):
+    changes = st.one_of(
+        st.fixed_dictionaries(
+            {"longer_by_s": st.integers(1, 6).map(HOUR.__mul__)}, optional={"name": st.just("new")}
+        ),
+        st.fixed_dictionaries({"start": st.integers(9, 16).map(at)}),
+    )
+    with lab_with(calendar) as lab:
+        for lease in lab.get("/leases")[which % 2 :]:
+            before = tables(lab)
+            try:
+                lab.patch(f"/leases/{lease['id']}", **data.draw(changes))
+            except Refused:
+                assert tables(lab) == before
+        assert lab.get("/doctor")["violations"] == []
+        assert not any(lease["degraded"] for lease in lab.get("/leases"))
+
+
+@settings(max_examples=25)
+@given(calendars)
+def test_the_longest_extension_works_and_a_second_more_does_not(calendar):
+    with lab_with(calendar) as lab:
+        for lease in lab.get("/leases"):
+            route = f"/leases/{lease['id']}"
+            try:
+                lab.patch(route, end=at(23))
+            except Refused as refusal:
+                end = instant(next(iter(refusal.error["offers"]), lease)["end"])
+                with suppress(Refused):
+                    lab.patch(route, end=end + 1)
+                assert lab.get(route)["end"] == lease["end"]
+                assert instant(lab.patch(route, end=end)["end"]) == end
