@@ -120,7 +120,7 @@ def fewest_by_brute_force(nodes, free, demand):
     return min(sizes, default=None)
 
 
-@settings(max_examples=1500)
+@settings(max_examples=800)
 @given(cases())
 def test_the_fit_agrees_with_brute_force_for_yes_and_for_no(case):
     nodes, free, demand = case

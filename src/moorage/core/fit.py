@@ -34,11 +34,13 @@ class _Node:
     blocks: int
     devices: Vector
     """What each want could take here, then what all of them together could."""
+    cells: Vector
+    """For each guest cell, 1 if it would fit here."""
     pools: tuple[tuple[str, int], ...]
 
     @property
     def vector(self) -> Vector:
-        return (self.cores, self.blocks, *self.devices)
+        return (self.cores, self.blocks, *self.devices, *self.cells)
 
     @property
     def likeness(self) -> tuple[object, ...]:
@@ -52,7 +54,12 @@ def fits(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[Fit]:
         return
     if demand.wants and match([(want.count, want.pools) for want in demand.wants], free) is None:
         return
-    need = (demand.cores, demand.memory_mib // demand.block_mib, *_local_need(free, demand.wants))
+    need = (
+        demand.cores,
+        demand.memory_mib // demand.block_mib,
+        *_local_need(free, demand.wants),
+        *_cell_need(demand.cells),
+    )
     for size in _sizes(demand, len(nodes)):
         found = False
         for domain in _domains(nodes, demand.align):
@@ -79,9 +86,12 @@ def _nodes(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[_Nod
             cores = blocks = 0
         here = {pool: amount for pool in wanted if pool.node == node and (amount := free.get(pool, 0))}
         each = [sum(here.get(pool, 0) for pool in want.pools) for want in demand.wants]
-        if cores or here:
+        cells = tuple(
+            int(cores >= c.cores and blocks * demand.block_mib >= c.memory_mib) for c in demand.cells
+        )
+        if any(cells) if demand.cells else cores or here:
             pools = tuple(sorted((pool.variant, amount) for pool, amount in here.items()))
-            yield _Node(node, socket, cores, blocks, (*each, sum(here.values())), pools)
+            yield _Node(node, socket, cores, blocks, (*each, sum(here.values())), cells, pools)
 
 
 def _core_pools(free: Amounts, demand: Demand, node: int) -> list[Pool]:
@@ -99,6 +109,13 @@ def _local_need(free: Amounts, wants: Sequence[Want]) -> Vector:
 
     each = [max(0, want.count - from_elsewhere(want)) for want in wants]
     return (*each, sum(each))
+
+
+def _cell_need(cells: Sequence[CellDemand]) -> Vector:
+    """For each cell, how many nodes must be able to hold it: one for every cell that is no smaller."""
+    return tuple(
+        sum(c.cores >= cell.cores and c.memory_mib >= cell.memory_mib for c in cells) for cell in cells
+    )
 
 
 def _sizes(demand: Demand, nodes: int) -> range:
@@ -180,10 +197,7 @@ def _match_devices(
 
 
 def _match_cells(demand: Demand, nodes: Sequence[_Node]) -> dict[int, CellDemand] | None:
-    def holds(node: _Node, cell: CellDemand) -> bool:
-        return node.cores >= cell.cores and node.blocks * demand.block_mib >= cell.memory_mib
-
-    wants = [(1, [node.id for node in nodes if holds(node, cell)]) for cell in demand.cells]
+    wants = [(1, [node.id for node in nodes if node.cells[cell]]) for cell in range(len(demand.cells))]
     given = match(wants, {node.id: 1 for node in nodes})
     return (
         None if given is None else {min(node): cell for node, cell in zip(given, demand.cells, strict=True)}
