@@ -1,12 +1,12 @@
-"""Routes for the event log."""
+"""Routes for the event log and the doctor."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from moorage.api.context import Limit, TheCaller, TheSite
-from moorage.services import journal
-from moorage.wire.audit import Event
+from moorage.services import doctor, journal
+from moorage.wire.audit import Event, Verdict
 
 router = APIRouter(tags=["audit"])
 
@@ -22,3 +22,9 @@ def list_events(
 ) -> list[Event]:
     """The latest events, oldest first."""
     return journal.list_events(site, caller, limit, before, kind, subject)
+
+
+@router.get("/doctor")
+def examine_ledger(site: TheSite, caller: TheCaller) -> Verdict:
+    """Check the ledger's invariants by brute force. Changes nothing."""
+    return doctor.examine(site, caller)

@@ -1,0 +1,45 @@
+"""A brute-force check of the ledger, from the tables alone.
+
+It shares no logic with the code that it checks, so one mistake cannot both spoil the ledger and hide that.
+All that it takes on trust is what each host offers. Nothing is judged by lateness: what is due may not be done yet.
+"""
+
+from moorage.services.access import Caller
+from moorage.services.doctor import amounts, layouts, records, units
+from moorage.services.doctor.books import read_books
+from moorage.services.site import Site
+from moorage.wire.audit import Verdict, Violation
+
+_HOST_RULES = {
+    "capacity": amounts.overloads,
+    "exclusive": amounts.shared_whole_hosts,
+    "outage": amounts.unheeded_outages,
+    "children": amounts.unruly_children,
+    "promise": amounts.broken_promises,
+    "bindings": units.miscounted,
+    "holders": units.wrong_holders,
+    "layouts.disjoint": layouts.overlaps,
+    "layouts.own": layouts.trespasses,
+    "layouts.aligned": layouts.misalignments,
+    "orphans": records.orphans,
+}
+
+
+def examine(site: Site, caller: Caller) -> Verdict:
+    caller.require_admin("run the doctor")
+    with site.store.read() as db:
+        books = read_books(db)
+    violations = [
+        Violation(rule=rule, host=page.name, message=message)
+        for page in books.pages
+        for rule, check in _HOST_RULES.items()
+        for message in dict.fromkeys(check(page))
+    ]
+    violations += (Violation(rule="leases", host=None, message=m) for m in records.lease_mismatches(books))
+    return Verdict(
+        ok=not violations,
+        hosts=sum(not page.removed for page in books.pages),
+        claims=sum(len(page.claims) for page in books.pages),
+        bindings=sum(len(page.bindings) for page in books.pages),
+        violations=violations,
+    )

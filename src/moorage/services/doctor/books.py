@@ -1,0 +1,91 @@
+"""One snapshot of the tables, sorted by host."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from moorage.core.claims import Claim, ClaimState
+from moorage.core.clock import Instant
+from moorage.core.inventory import Inventory
+from moorage.core.pools import Unit
+from moorage.store.claims import LIVE, BindingRecord, bindings, claims
+from moorage.store.hosts import OutageRecord, hosts, outages
+from moorage.store.leases import LIVE as OPEN
+from moorage.store.leases import LeaseRecord, ReservationRecord, leases, reservations
+from moorage.store.transactions import Reader
+from moorage.store.vms import VmRecord, vms
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """One host's rows. Released claims are left out."""
+
+    name: str
+    removed: bool
+    now: Instant
+    inventory: Inventory
+    claims: Mapping[str, Claim]
+    bindings: Sequence[BindingRecord]
+    outages: Sequence[OutageRecord]
+    vms: Sequence[VmRecord]
+    """Those that are here, and those that wait for a claim here."""
+
+    def units(self, claim: Claim) -> list[Unit]:
+        return [Unit(row.kind, row.unit) for row in self.bindings if claim.id in (row.claim_id, row.child_id)]
+
+
+@dataclass(frozen=True, slots=True)
+class Books:
+    now: Instant
+    pages: Sequence[Page]
+    leases: Sequence[LeaseRecord]
+    """Those that have not ended, or that a live claim names."""
+    claims_of: Mapping[str | None, Sequence[Claim]]
+    reservations_of: Mapping[str, Sequence[ReservationRecord]]
+
+
+def read_books(db: Reader) -> Books:
+    live = claims.find(db, state=LIVE)
+    guests = vms.find(db)
+    seats = claims.by_key(db, [vm.seat_id for vm in guests])
+    claims_on = _grouped(live, lambda claim: claim.host_id)
+    bindings_on = _grouped(bindings.find(db), lambda row: row.host_id)
+    outages_on = _grouped(outages.find(db), lambda outage: outage.host_id)
+    vms_on = _grouped(guests, lambda vm: vm.host_id or seats[vm.seat_id].host_id)
+    pages = [
+        Page(
+            host.name,
+            host.removed,
+            db.now,
+            db.fleet[host.id].inventory if host.id in db.fleet else Inventory.of(host.machine),
+            {claim.id: claim for claim in claims_on[host.id]},
+            bindings_on[host.id],
+            outages_on[host.id],
+            vms_on[host.id],
+        )
+        for host in hosts.find(db)
+    ]
+    open_ids = {lease.id for lease in leases.find(db, state=OPEN)}
+    released = claims.find(db, lease_id=open_ids, state=ClaimState.RELEASED)
+    return Books(
+        db.now,
+        pages,
+        leases.find(db, id=open_ids | {claim.lease_id for claim in live if claim.lease_id}),
+        _grouped((*live, *released), lambda claim: claim.lease_id),
+        _grouped(reservations.find(db, lease_id=open_ids), lambda record: record.lease_id),
+    )
+
+
+def named(claim: Claim) -> str:
+    return f"{claim.state} {claim.purpose} claim {claim.id}"
+
+
+def _grouped(rows: Iterable[T], key: Callable[[T], K]) -> Mapping[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
