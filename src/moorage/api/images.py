@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from anyio import from_thread
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 from starlette.requests import ClientDisconnect
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
@@ -15,6 +15,7 @@ from moorage.wire.images import Image
 
 router = APIRouter(tags=["images"])
 
+_SHA256 = "^[0-9a-fA-F]{64}$"
 _BYTES = {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -28,10 +29,18 @@ def add_image(
     caller: TheCaller,
     request: Request,
     image: Name,
-    sha256: Annotated[str | None, Query(pattern="^[0-9a-fA-F]{64}$")] = None,
+    sha256: Annotated[str | None, Query(pattern=_SHA256)] = None,
 ) -> Image:
     """The body is the qcow2 or raw file."""
     return images.add_image(site, caller, image, _chunks(request), sha256)
+
+
+@router.put("/image-files/{sha256}", status_code=204, openapi_extra=_BYTES)
+def stage_image_file(
+    site: TheSite, caller: TheCaller, request: Request, sha256: Annotated[str, Path(pattern=_SHA256)]
+) -> None:
+    """The body is a file that a plan lists under `uploads`."""
+    images.stage_file(site, caller, sha256, _chunks(request))
 
 
 @router.get("/images")

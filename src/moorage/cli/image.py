@@ -43,8 +43,7 @@ def add(
     A URL is fetched from here and streamed on, so the service needs no access to it.
     """
     digest = None if sha256 is None else _digest(sha256)
-    opener = _download if "://" in source else _read
-    with connect() as service, opener(source) as opened, _progress(name, opened) as chunks:
+    with connect() as service, chunks_of(name, source) as chunks:
         image = service.read(service.send("PUT", path("images", name), chunks, {"sha256": digest}), Image)
     emit(image, as_json, lambda image: _show_image(image, "Added image"))
 
@@ -71,6 +70,14 @@ def delete(image: ImageName, yes: YesFlag = False, as_json: JsonFlag = False) ->
     with connect() as service:
         service.send("DELETE", path("images", image))
     output.emit_deleted("Deleted image", image, as_json)
+
+
+@contextmanager
+def chunks_of(name: str, source: str) -> Iterator[Iterable[bytes]]:
+    """The bytes of a file or a URL, with a progress bar on a terminal."""
+    opener = _download if "://" in source else _read
+    with opener(source) as opened, _progress(name, opened) as chunks:
+        yield chunks
 
 
 def _digest(text: str) -> str:

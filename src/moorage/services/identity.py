@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from moorage.core.errors import Conflict
+from moorage.core.words import listed
 from moorage.services import naming, secrets, tokens
 from moorage.services.access import Caller, find_project, find_user
 from moorage.services.site import SYSTEM, Site
 from moorage.store.identity import ProjectRecord, UserRecord, projects, users
 from moorage.store.identity import tokens as token_rows
+from moorage.store.leases import leases
 from moorage.store.rows import Db
+from moorage.store.transactions import Writer
+from moorage.store.vms import vms
 from moorage.wire import identity as wire
 
 ADMIN = "admin"
@@ -39,12 +43,30 @@ def found_site(site: Site, hand_over: Callable[[str, str], None]) -> None:
 def add_project(site: Site, caller: Caller, order: wire.NewProject) -> wire.Project:
     caller.require_admin("add a project")
     with site.store.write(caller.name) as tx:
-        if projects.first(tx, name=order.name):
-            raise naming.taken("project", order.name)
-        project = ProjectRecord(site.new_id(), order.name)
-        projects.add(tx, project)
-        tx.record("project.added", project.name, f"Project {project.name} was added.", project.id)
+        project = create_project(site, tx, order.name)
     return wire.Project(id=project.id, name=project.name)
+
+
+def create_project(site: Site, tx: Writer, name: str) -> ProjectRecord:
+    if projects.first(tx, name=name):
+        raise naming.taken("project", name)
+    project = ProjectRecord(site.new_id(), name)
+    projects.add(tx, project)
+    tx.record("project.added", project.name, f"Project {project.name} was added.", project.id)
+    return project
+
+
+def remove_project(tx: Writer, project: ProjectRecord) -> None:
+    """Past leases keep a project too, as its usage is summed from them."""
+    owned = {"users": users.first, "leases, past or present": leases.first, "VMs": vms.first}
+    if kept := [what for what, first in owned.items() if first(tx, project_id=project.id)]:
+        raise Conflict(
+            "project.in_use",
+            f"Project {project.name} has {listed(kept)}.",
+            "Only a project that was never used can be deleted.",
+        )
+    projects.delete(tx, id=project.id)
+    tx.record("project.deleted", project.name, f"Project {project.name} was deleted.")
 
 
 def list_projects(site: Site, caller: Caller, limit: int, after: str | None) -> list[wire.Project]:

@@ -3,16 +3,19 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from moorage.core.clock import DAY
 from moorage.core.errors import Conflict, Invalid, Unavailable, not_found
-from moorage.core.images import HEADER_BYTES, image_format
+from moorage.core.images import HEADER_BYTES, ImageFormat, image_format
 from moorage.core.words import listed
 from moorage.services import naming
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.rows import Db
+from moorage.store.transactions import Writer
 from moorage.store.vms import ImageRecord, images, vms
 from moorage.wire.images import Image
 
@@ -21,34 +24,40 @@ def add_image(site: Site, caller: Caller, name: str, chunks: Iterable[bytes], sh
     caller.require_admin("add an image")
     with site.store.read() as db:
         _require_free(db, name)
-    folder = site.folder / "images"
-    try:
-        folder.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix="upload-") as scratch:
-            upload = Path(scratch) / "image"
-            found = _receive(upload, chunks)
-            if sha256 and sha256.lower() != found:
-                raise Invalid(
-                    "image.checksum",
-                    f"The image's SHA-256 is {found}, not {sha256}.",
-                    "Download it again, or check the sum.",
-                )
-            size = upload.stat().st_size
-            with upload.open("rb") as file:
-                kind = image_format(file.read(HEADER_BYTES), size)
-            with site.store.write(caller.name) as tx:
-                _require_free(tx, name)
-                image = ImageRecord(site.new_id(), name, found, kind.name, size, kind.virtual_bytes, tx.now)
-                images.add(tx, image)
-                tx.record("image.added", name, f"Image {name} was added.", sha256=found)
-                upload.replace(folder / found)
-    except OSError as error:
-        raise Unavailable(
-            "image.not_stored",
-            f"The image could not be stored: {error.strerror}.",
-            "Make room in the service's data folder, and add it again.",
-        ) from error
+    with _upload(site, chunks, sha256) as (upload, found), site.store.write(caller.name) as tx:
+        _require_free(tx, name)
+        image = _register(site, tx, name, found, upload)
+        upload.replace(_file(site, found))
     return _view(image)
+
+
+def stage_file(site: Site, caller: Caller, sha256: str, chunks: Iterable[bytes]) -> None:
+    """Take a file that a declaration is about to name. One that none names goes at a later upload."""
+    caller.require_admin("add an image")
+    with _upload(site, chunks, sha256) as (upload, found), site.store.write(caller.name) as tx:
+        _format_of(upload)
+        upload.replace(_file(site, found))
+        used, since = {image.sha256 for image in images.find(tx)}, _file(site, found).stat().st_mtime
+        for file in (site.folder / "images").glob("?" * 64):
+            if file.name not in used and file.stat().st_mtime < since - DAY:
+                file.unlink()
+
+
+def has_file(site: Site, sha256: str) -> bool:
+    return _file(site, sha256).is_file()
+
+
+def add_staged(site: Site, tx: Writer, name: str, sha256: str) -> None:
+    _register(site, tx, name, sha256, _file(site, sha256))
+
+
+def add_stand_in(site: Site, tx: Writer, name: str, sha256: str) -> None:
+    """For a preview alone, in which other things may refer to an image whose file has yet to come."""
+    images.add(tx, ImageRecord(site.new_id(), name, sha256, "raw", 0, 0, tx.now))
+
+
+def checksums(db: Db) -> dict[str, str]:
+    return {image.name: image.sha256 for image in images.find(db)}
 
 
 def list_images(site: Site, limit: int, after: str | None) -> list[Image]:
@@ -65,24 +74,32 @@ def delete_image(site: Site, caller: Caller, name: str) -> None:
     caller.require_admin("delete an image")
     with site.store.write(caller.name) as tx:
         image = find_image(tx, name)
-        if users := vms.find(tx, image_id=image.id):
-            raise Conflict(
-                "image.in_use",
-                f"Image {image.name} is used by {listed([vm.name for vm in users])}.",
-                "Delete those VMs first.",
-            )
-        images.delete(tx, id=image.id)
-        tx.record("image.deleted", image.name, f"Image {image.name} was deleted.")
-    # After the commit, so that a failed one loses nothing; under the lock, so that no upload races it.
+        remove_image(tx, image)
+    discard_if_unused(site, caller, image.sha256)
+
+
+def remove_image(tx: Writer, image: ImageRecord) -> None:
+    if users := vms.find(tx, image_id=image.id):
+        raise Conflict(
+            "image.in_use",
+            f"Image {image.name} is used by {listed([vm.name for vm in users])}.",
+            "Delete those VMs first.",
+        )
+    images.delete(tx, id=image.id)
+    tx.record("image.deleted", image.name, f"Image {image.name} was deleted.")
+
+
+def discard_if_unused(site: Site, caller: Caller, sha256: str) -> None:
+    """Call after the commit, so that a failed one loses nothing. It locks, so that no upload races it."""
     with site.store.write(caller.name) as tx:
-        if not images.first(tx, sha256=image.sha256):
-            (site.folder / "images" / image.sha256).unlink(missing_ok=True)
+        if not images.first(tx, sha256=sha256):
+            _file(site, sha256).unlink(missing_ok=True)
 
 
 def image_file(site: Site, sha256: str) -> Path:
     with site.store.read() as db:
         image = images.first(db, sha256=sha256)
-    if image is None or not (path := site.folder / "images" / image.sha256).is_file():
+    if image is None or not (path := _file(site, image.sha256)).is_file():
         raise not_found("image", sha256)
     return path
 
@@ -92,6 +109,49 @@ def find_image(db: Db, name_or_id: str) -> ImageRecord:
     if image is None:
         raise not_found("image", name_or_id, (image.name for image in images.find(db)))
     return image
+
+
+def _file(site: Site, sha256: str) -> Path:
+    return site.folder / "images" / sha256
+
+
+@contextmanager
+def _upload(site: Site, chunks: Iterable[bytes], sha256: str | None) -> Iterator[tuple[Path, str]]:
+    """A scratch file of the chunks, and its SHA-256."""
+    folder = site.folder / "images"
+    try:
+        folder.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix="upload-") as scratch:
+            upload = Path(scratch) / "image"
+            found = _receive(upload, chunks)
+            if sha256 and sha256.lower() != found:
+                raise Invalid(
+                    "image.checksum",
+                    f"The image's SHA-256 is {found}, not {sha256}.",
+                    "Download it again, or check the sum.",
+                )
+            yield upload, found
+    except OSError as error:
+        raise Unavailable(
+            "image.not_stored",
+            f"The image could not be stored: {error.strerror}.",
+            "Make room in the service's data folder, and add it again.",
+        ) from error
+
+
+def _register(site: Site, tx: Writer, name: str, sha256: str, file: Path) -> ImageRecord:
+    kind = _format_of(file)
+    image = ImageRecord(
+        site.new_id(), name, sha256, kind.name, file.stat().st_size, kind.virtual_bytes, tx.now
+    )
+    images.add(tx, image)
+    tx.record("image.added", name, f"Image {name} was added.", sha256=sha256)
+    return image
+
+
+def _format_of(file: Path) -> ImageFormat:
+    with file.open("rb") as stream:
+        return image_format(stream.read(HEADER_BYTES), file.stat().st_size)
 
 
 def _receive(path: Path, chunks: Iterable[bytes]) -> str:
