@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.core.calendar import Terms
 from moorage.core.clock import DAY, Instant
 from moorage.store.database import Store
+from moorage.store.quotas import limited_in_size
 from moorage.store.transactions import Reader
 
 SYSTEM = "moorage"
@@ -37,4 +38,4 @@ class Site:
             return db.revision
 
     def terms(self, db: Reader) -> Terms:
-        return Terms(db.now, self.policy.turnover_gap_s, self.policy.disk_retention_s)
+        return Terms(db.now, self.policy.turnover_gap_s, self.policy.disk_retention_s, limited_in_size(db))

@@ -68,6 +68,13 @@ def upgrade() -> None:
         sa.UniqueConstraint("secret_hash", name="uq_invitations_secret_hash"),
     )
     op.create_table(
+        "limits",
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("project_id", "name", name="pk_limits"),
+    )
+    op.create_table(
         "private_properties",
         sa.Column("name", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_private_properties"),

@@ -1,0 +1,118 @@
+"""`moorage quota`."""
+
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from moorage.cli.orders import order
+from moorage.cli.output import Cell, JsonFlag, bold, emit, say, table
+from moorage.cli.session import connect
+from moorage.cli.usage import WrongUsage
+from moorage.client.connection import path
+from moorage.core.clock import length_text
+from moorage.core.sizes import parse_length_s
+from moorage.wire.identity import User
+from moorage.wire.quotas import Quota, QuotaChange
+
+app = Typer()
+
+ProjectArgument = Annotated[str | None, Argument(metavar="PROJECT")]
+SiteFlag = Annotated[bool, Option("--site", help="The limits of each project that has none of its own.")]
+
+_LIFTED = ("none", "site")
+_COUNTED = {"gpus": "GPUs", "cores": "cores", "hosts": "whole hosts", "gpu_hours": "GPU-hours"}
+_LENGTHS = {"period_s": "period of GPU-hours", "max_length_s": "lease length", "horizon_s": "horizon"}
+
+
+@app.command("set")
+def set_quota(
+    project: ProjectArgument = None,
+    site: SiteFlag = False,
+    gpus: Annotated[str | None, Option(metavar="N", help="GPUs at any one instant.")] = None,
+    cores: Annotated[str | None, Option(metavar="N", help="Dedicated cores at any one instant.")] = None,
+    hosts: Annotated[str | None, Option(metavar="N", help="Whole hosts at any one instant.")] = None,
+    gpu_hours: Annotated[str | None, Option(metavar="N", help="Booked in any one period.")] = None,
+    period: Annotated[str | None, Option(metavar="LENGTH", help="Of --gpu-hours. At first 30d.")] = None,
+    max_length: Annotated[str | None, Option(metavar="LENGTH", help="Of one lease.")] = None,
+    horizon: Annotated[str | None, Option(metavar="LENGTH", help="How far ahead a lease may end.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set limits. The value `none` lifts one, and `site` returns it to the site's. Nothing booked is lost."""
+    if site == (project is not None):
+        raise WrongUsage("A quota is a project's or the site's.", "Give either PROJECT or --site.")
+    change = order(
+        QuotaChange,
+        gpus=_amount("--gpus", gpus),
+        cores=_amount("--cores", cores),
+        hosts=_amount("--hosts", hosts),
+        gpu_hours=_amount("--gpu-hours", gpu_hours),
+        period_s=_length(period),
+        max_length_s=_length(max_length),
+        horizon_s=_length(horizon),
+    )
+    if change == QuotaChange():
+        raise WrongUsage("No limit is given.", "Give one, such as --gpus 4 or --max-length 7d.")
+    with connect() as service:
+        emit(service.call("PATCH", _route(project), change, Quota), as_json, _show)
+
+
+@app.command()
+def show(project: ProjectArgument = None, site: SiteFlag = False, as_json: JsonFlag = False) -> None:
+    """Show a project's limits and use. Default: your own project."""
+    if site and project is not None:
+        raise WrongUsage("A quota is a project's or the site's.", "Give either PROJECT or --site.")
+    with connect() as service:
+        if not site and project is None:
+            project = service.get(path("me"), User).project
+        emit(service.get(_route(project), Quota), as_json, _show)
+
+
+@app.command("list")
+def list_quotas(as_json: JsonFlag = False) -> None:
+    """List each project's present use, and its limits."""
+    with connect() as service:
+        emit(service.get(path("quotas"), list[Quota]), as_json, _show_all)
+
+
+def _route(project: str | None) -> str:
+    return path("site", "quota") if project is None else path("quotas", project)
+
+
+def _amount(option: str, text: str | None) -> int | str | None:
+    if text is None or text in _LIFTED:
+        return text
+    if not (text.isdecimal() and len(text) < 10):
+        raise WrongUsage(f"{option} cannot be '{text}'.", "Give a whole number from 0 up, `none` or `site`.")
+    return int(text)
+
+
+def _length(text: str | None) -> int | str | None:
+    return text if text is None or text in _LIFTED else parse_length_s(text)
+
+
+def _limit(quota: Quota, field: str) -> str:
+    value = getattr(quota, field)
+    return "none" if value is None else length_text(value) if field in _LENGTHS else str(value)
+
+
+def _show(quota: Quota) -> None:
+    def row(field: str, label: str) -> list[Cell]:
+        inherited = quota.project and field not in quota.own and getattr(quota, field) is not None
+        uses = (getattr(use, field, None) for use in (quota.now, quota.peak) if use)
+        limit = _limit(quota, field) + (" (site)" if inherited else "")
+        return [label, limit, *(None if use is None else f"{use:.10g}" for use in uses)]
+
+    say("Quota of ", bold(quota.project or "each project that has none of its own"))
+    headers = ["", "limit", *(["now", "booked peak"] if quota.project else [])]
+    table(headers, [row(*each) for each in (_COUNTED | _LENGTHS).items()], indent=2)
+
+
+def _show_all(quotas: list[Quota]) -> None:
+    def share(quota: Quota, field: str) -> str:
+        limit = getattr(quota, field)
+        return f"{getattr(quota.now, field):.10g}" + ("" if limit is None else f" of {limit}")
+
+    table(
+        ["project", *_COUNTED.values(), "period", "length", "horizon"],
+        [[q.project, *(share(q, f) for f in _COUNTED), *(_limit(q, f) for f in _LENGTHS)] for q in quotas],
+    )

@@ -1,0 +1,49 @@
+"""Quotas, and what counts against them."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from moorage.wire.base import Order, Reply, Seconds
+
+Amount = Annotated[int, Field(ge=0, le=10**9)]
+Lifted = Literal["none", "site"]
+
+
+class QuotaChange(Order):
+    """What is left out stays as it is. `none` lifts a limit, and `site` returns it to the site's value."""
+
+    gpus: Amount | Lifted | None = None
+    cores: Amount | Lifted | None = None
+    hosts: Amount | Lifted | None = None
+    gpu_hours: Amount | Lifted | None = None
+    period_s: Seconds | Literal["site"] | None = None
+    max_length_s: Seconds | Lifted | None = None
+    horizon_s: Seconds | Lifted | None = None
+
+
+class Use(Reply):
+    gpus: int
+    cores: int
+    hosts: int
+    gpu_hours: float
+
+
+class Quota(Reply):
+    """The limits in force. Null is no limit."""
+
+    project: str | None
+    """Null for the site's, which hold for each project that has no value of its own."""
+    gpus: int | None
+    cores: int | None
+    hosts: int | None
+    gpu_hours: int | None
+    period_s: int
+    max_length_s: int | None
+    horizon_s: int | None
+    own: list[str]
+    """The fields that are set here, and not taken from the site."""
+    now: Use | None = None
+    """What is held now, and the GPU-hours of the period that ends now."""
+    peak: Use | None = None
+    """The most that these reach with all that is booked."""
