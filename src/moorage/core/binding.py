@@ -21,6 +21,8 @@ class Blocked:
 
 def bind(host: Host, claim: Claim, now: Instant) -> Bindings | Blocked:
     """The lowest free units of each pool. A child takes them from those that its parent holds."""
+    if host.held:
+        return Blocked(f"{host.name} is held for review, as its NUMA nodes have changed.")
     if claim.parent_id is None:
         if reason := _obstacle(host, claim, now):
             return Blocked(reason)
@@ -48,7 +50,8 @@ def _obstacle(host: Host, claim: Claim, now: Instant) -> str | None:
     if holders and (claim.exclusive or any(other.exclusive for other in holders)):
         return _still_held(host)
     used = added(other.amounts for other in holders)
-    if any(used[pool] + amount > host.inventory.capacity_of(pool) for pool, amount in claim.amounts.items()):
+    applied = host.inventory.applied
+    if any(used[pool] + amount > applied.capacity_of(pool) for pool, amount in claim.amounts.items()):
         return _still_held(host)
     return None
 
@@ -61,16 +64,18 @@ def recount(host: Host) -> tuple[list[Claim], Bindings]:
     """After the inventory has changed: the claims whose amounts must follow it, and units to add to them.
 
     A started claim keeps its units and counts each in the pool where it now is. One that is no longer
-    offered counts as missing, so that its neighbours stay bookable. A whole-host claim covers what is new.
+    offered counts as missing, so that its neighbours stay bookable. A whole-host claim covers what is new,
+    but one that has started stays as it is while a change of profile is pending, or it could prolong the wait.
     """
     inventory = host.inventory
     gained: Bindings = {}
     changed = []
     for claim in host.claims:
-        amounts = dict(inventory.capacity if claim.exclusive else claim.amounts)
+        follows = claim.exclusive and not (claim.started and inventory.allotment.ceilings)
+        amounts = dict(inventory.capacity if follows else claim.amounts)
         if claim.started:
             units = host.units_of(claim)
-            if claim.exclusive:
+            if follows:
                 gained |= {unit: Holder(claim.id) for unit in inventory.pool_of if unit not in host.bindings}
                 units += gained
             amounts = {pool: n for pool, n in amounts.items() if pool.resource not in (*DEDICATED, *CARDS)}

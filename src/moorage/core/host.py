@@ -34,6 +34,8 @@ class Host:
     online: bool = True
     cordoned: bool = False
     fenced: bool = False
+    held: bool = False
+    """It came back with other NUMA nodes. Until that is accepted it is cordoned, and nothing starts on it."""
     simulated: bool = False
     runs_vms: bool = True
     passes_devices: bool = True

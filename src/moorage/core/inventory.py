@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from moorage.core.allotment import Allotment, CpuFunction, default_allotment
+from moorage.core.allotment import UNDIVIDED, Allotment, CpuFunction, Division, allot
 from moorage.core.cards import Card, CardChoice, DeviceKind, choose_cards
 from moorage.core.pools import DEDICATED, DISK, Amounts, Pool, Resource, Unit, memory_pool, total
 from moorage.core.topology import Core, Machine
@@ -28,8 +28,15 @@ class Inventory:
     card_choice: CardChoice
 
     @classmethod
-    def of(cls, machine: Machine) -> "Inventory":
-        return cls(machine, default_allotment(machine), choose_cards(machine))
+    def of(cls, machine: Machine, division: Division = UNDIVIDED) -> "Inventory":
+        return cls(machine, allot(machine, division), choose_cards(machine))
+
+    @cached_property
+    def applied(self) -> "Inventory":
+        """What the host has. While a change of profile is pending, `capacity` offers new bookings less."""
+        if not self.allotment.ceilings:
+            return self
+        return replace(self, allotment=replace(self.allotment, ceilings={}))
 
     @cached_property
     def cores(self) -> Mapping[Unit, Core]:
@@ -62,6 +69,8 @@ class Inventory:
                 amounts[Pool(Resource.SHARED_VCPUS, core.node)] += len(core.cpus) * SHARED_VCPUS_PER_THREAD
         for (node, page_size_kib), mib in self.allotment.guest_mib.items():
             amounts[memory_pool(node, page_size_kib)] = mib
+        for pool, most in self.allotment.ceilings.items():
+            amounts[pool] = min(amounts[pool], most)
         return dict(+amounts)
 
     @property

@@ -50,13 +50,15 @@ def guard(before: Host, changed: Sequence[Claim], now: Instant) -> Breach | None
     return None
 
 
-def displaced(host: Host, now: Instant) -> dict[str, Breach]:
+def displaced(host: Host, now: Instant, *, pending: bool = False) -> dict[str, Breach]:
     """The claims that no longer fit beside those with a better right: started ones, then earlier bookings.
 
-    Outages are left out, as a claim that one of them hits takes nothing from any other claim.
+    Outages are left out, as a claim that one of them hits takes nothing from any other claim. A change
+    of profile waits for the claims in its way, so it counts only with `pending`.
     """
     top = [claim for claim in host.claims if claim.parent_id is None and claim.end > now]
-    kept = replace(host, claims=(), outages=())
+    inventory = host.inventory if pending else host.inventory.applied
+    kept = replace(host, inventory=inventory, claims=(), outages=())
     losers = {}
     for claim in sorted(top, key=lambda claim: not claim.started):
         if breach := guard(kept, [claim], now):

@@ -56,19 +56,20 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
 
 
 def _host(record: HostRecord, claimed: Sequence[Claim], bound: Bindings, out: Sequence[Window]) -> Host:
-    inventory = _inventory(record.machine)
+    inventory = _inventory(record.machine, record.division)
     identity = {"name": record.name, "simulated": str(record.agent.simulated).lower()}
     return Host(
         id=record.id,
         name=record.name,
         inventory=inventory,
         mode=record.mode,
-        properties={**record.properties, **inventory.facts, **identity},
+        properties={**record.labels, **record.properties, **inventory.facts, **identity},
         claims=tuple(claimed),
         bindings=bound,
         outages=tuple(sorted(out)),
         online=record.online,
-        cordoned=record.cordoned,
+        cordoned=record.cordoned or record.arrived is not None,
+        held=record.arrived is not None,
         fenced=record.fenced,
         simulated=record.agent.simulated,
         runs_vms=record.agent.runs_vms,

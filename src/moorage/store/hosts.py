@@ -1,10 +1,11 @@
 """Hosts, their outages, and which of their properties are private."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from moorage.core.allotment import UNDIVIDED, Division
 from moorage.core.clock import Instant
 from moorage.core.host import Mode
 from moorage.core.topology import Machine
@@ -48,6 +49,11 @@ class HostRecord:
     fenced: bool = False
     removed: bool = False
     """The row stays, because past claims name it and caches learn of changes by reading it."""
+    division: Division = UNDIVIDED
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The properties that its profiles give it."""
+    arrived: Machine | None = None
+    """What the agent sees, while that is held for review and `machine` is still the old one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +88,9 @@ hosts = Rows(
         sa.Column("cordoned", sa.Boolean, nullable=False),
         sa.Column("fenced", sa.Boolean, nullable=False),
         sa.Column("removed", sa.Boolean, nullable=False),
+        sa.Column("division", Json(Division, shared=True), nullable=False),
+        sa.Column("labels", Json(dict[str, str]), nullable=False),
+        sa.Column("arrived", Json(Machine, shared=True)),
     ),
 )
 

@@ -15,6 +15,7 @@ from moorage.core.errors import Invalid
 from moorage.core.layout import Layout
 from moorage.core.topology import Machine
 from moorage.wire.base import HostName, Reply, Time
+from moorage.wire.tuning import Tuning, TuningReport
 
 POLL_SECONDS = 10
 """The longest that a poll waits. Each poll is also the host's heartbeat."""
@@ -109,6 +110,7 @@ class DesiredState(Reply):
     """VMs to remove with their disks. Nothing else is ever deleted."""
     images: list[ImageFile] = Field(default_factory=list)
     """Images that leases will soon need here."""
+    tuning: Tuning | None = None
 
 
 class SeenVm(Reply):
@@ -140,3 +142,5 @@ class Report(Reply):
     vms: list[SeenVm] | None
     """None when the hypervisor cannot be asked, which says nothing about what is running."""
     foreign: list[ForeignVm] = Field(default_factory=list)
+    tuning: TuningReport | None = None
+    """None until the agent has acted on a `Tuning`, which says nothing about the host."""

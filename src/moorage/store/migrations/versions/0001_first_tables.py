@@ -36,6 +36,9 @@ def upgrade() -> None:
         sa.Column("cordoned", sa.Boolean(), nullable=False),
         sa.Column("fenced", sa.Boolean(), nullable=False),
         sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.Column("division", sa.Text(), nullable=False),
+        sa.Column("labels", sa.Text(), nullable=False),
+        sa.Column("arrived", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_hosts"),
         sa.UniqueConstraint("credential_hash", name="uq_hosts_credential_hash"),
     )
