@@ -1,11 +1,14 @@
 import os
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from tests.support.lab import Lab
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Shrinking a failure of a whole lab takes minutes. To have it, pass --hypothesis-profile=default.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
+)
 settings.load_profile("seeded")
 
 

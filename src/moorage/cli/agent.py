@@ -44,12 +44,12 @@ def agent(
     disk_gib = None if disk is None else parse_size_mib(disk) // 1024
     settings = HostSettings(data, name, connect, domain_type, read_only, disk_gib)
     with foreground() as stop, running_agent(settings, token) as host:
-        _show_preflight(host.facts())
+        show_preflight(host.facts())
         output.say(f"The agent of {host.name} is running. {_ability(host.facts())}")
         stop.wait()
 
 
-def _show_preflight(facts: Facts) -> None:
+def show_preflight(facts: Facts) -> None:
     rows: list[list[output.Cell]] = []
     for check in facts.preflight:
         rows.append([check.name, output.state("ok" if check.ok else "failed"), check.detail])

@@ -1,14 +1,17 @@
 """`moorage serve`."""
 
-import signal
-import threading
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from moorage.agent.domain_xml import DomainType
+from moorage.cli.agent import show_preflight
+from moorage.cli.foreground import foreground
 from moorage.cli.output import command, note
 from moorage.server import admin_env
+from moorage.server.own_agent import own_agent
 from moorage.server.service import running
 from moorage.server.settings import Settings
 
@@ -34,6 +37,10 @@ def serve(
     offline_after: Annotated[
         str | None, Option(metavar="LENGTH", help="Silence after which a host is offline. Default: 30s.")
     ] = None,
+    with_agent: Annotated[
+        bool, Option("--with-agent", help="Also enrol this machine, and run its agent.")
+    ] = False,
+    domain_type: Annotated[DomainType, Option(help="For --with-agent: qemu where KVM is missing.")] = "kvm",
 ) -> None:
     """Run the service. On a new database it writes the administrator's credentials to DIR/admin.env."""
     settings = Settings.given(
@@ -45,10 +52,9 @@ def serve(
         disk_retention=disk_retention,
         offline_after=offline_after,
     )
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    with running(settings) as site:
+    with foreground() as stop, running(settings) as site, ExitStack() as stack:
+        if with_agent:
+            show_preflight(stack.enter_context(own_agent(site, domain_type)).facts())
         note(f"Moorage is serving at {site.url}")
         note("To use it as its administrator: ", command(f"source {settings.data / admin_env.NAME}"))
         stop.wait()

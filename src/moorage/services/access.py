@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from moorage.core.errors import Forbidden, Unauthenticated, not_found
 from moorage.services import secrets
-from moorage.services.site import Site
+from moorage.services.site import SYSTEM, Site
 from moorage.store import identity
 from moorage.store.rows import Db
 from moorage.wire.identity import Role
@@ -45,6 +45,10 @@ class Caller:
             raise Forbidden(
                 "access.read_only", f"A reader may not {action}.", "Ask an administrator for the role member."
             )
+
+
+THE_SERVICE = Caller("", SYSTEM, "", "admin")
+"""For what the service asks of itself."""
 
 
 def authenticate(site: Site, token: str | None) -> Caller:

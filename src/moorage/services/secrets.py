@@ -6,9 +6,9 @@ import secrets
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
-from argon2.profiles import RFC_9106_LOW_MEMORY
 
-_hasher = PasswordHasher.from_parameters(RFC_9106_LOW_MEMORY)
+# OWASP's least for Argon2id. The stock OpenStack clients log in afresh for every command.
+_hasher = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
 
 
 def new_secret() -> str:

@@ -1,0 +1,48 @@
+# Every target makes its own environment, and needs only Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint bench-fill pins clean
+
+demo: .venv/base
+	$(BIN)/moorage demo --data .demo
+
+# Tests that need libvirt, root or the files in ../shared skip, with their reason, where those are missing.
+test: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-fill: .venv/base
+	$(BIN)/python -m benchmarks.fill
+
+# Rewrites constraints.txt with the newest versions that pyproject.toml allows.
+pins:
+	uv pip compile --quiet --all-extras --universal --python-version 3.11 --no-header --no-annotate --upgrade \
+		--output-file constraints.txt pyproject.toml
+
+clean:
+	rm -rf .venv .peers .demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+# libvirt's Python binding compiles, so it is installed only where libvirt's headers are.
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[dev$$(pkg-config --exists libvirt 2>/dev/null && echo ,libvirt)]"
+	touch $@ .venv/base
+
+# The stock OpenStack clients and Placement, in an environment of their own.
+.peers/ready: ../shared/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
