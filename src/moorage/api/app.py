@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI
 
-from moorage.api import agents, audit, errors, hosts, identity, images, leases, vms
+from moorage.api import agents, audit, errors, hosts, identity, images, leases, quotas, vms
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
 from moorage.services import tokens
@@ -19,6 +19,7 @@ _FOR_PEOPLE = (
     hosts,
     identity,
     audit,
+    quotas,
 )
 
 public = APIRouter(tags=["public"])

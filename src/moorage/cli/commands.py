@@ -22,6 +22,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "project": Command("project:app", "Add and list projects"),
         "user": Command("user:app", "Add, list and change users"),
         "token": Command("token:app", "Issue and revoke tokens"),
+        "quota": Command("quota:app", "Set and show what projects may book"),
         "events": Command("audit:events", "Show who changed what, and when"),
         "doctor": Command("audit:doctor", "Check the ledger's invariants by brute force"),
     },

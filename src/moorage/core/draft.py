@@ -16,6 +16,7 @@ from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Window
 from moorage.core.host import Fleet, Host
 from moorage.core.pools import DEDICATED, DISK, MISSING, Resource, nodes_of, total
+from moorage.core.quota import Use
 from moorage.core.request import Align, Request
 from moorage.core.search import Search, Spot
 
@@ -201,8 +202,8 @@ def _reseat(draft: Draft, claim: Claim) -> Draft | None:
 def _no_larger(host: Host, claim: Claim, terms: Terms) -> bool:
     if not claim.exclusive or claim.project_id not in terms.under_quota:
         return True
-    gpus, cores = total(claim.amounts, Resource.GPUS), total(claim.amounts, *DEDICATED)
-    return host.inventory.gpu_count <= gpus and host.inventory.core_count <= cores
+    use = Use.of(claim)
+    return host.inventory.gpu_count <= use.gpus and host.inventory.core_count <= use.cores
 
 
 def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:

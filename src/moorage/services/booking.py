@@ -9,7 +9,7 @@ from moorage.core.clock import Window, iso
 from moorage.core.draft import Draft
 from moorage.core.errors import Invalid
 from moorage.core.request import Request
-from moorage.services import journal, ledger, lifecycle, naming, offers, vms, wishes
+from moorage.services import journal, ledger, lifecycle, naming, offers, quotas, vms, wishes
 from moorage.services.access import Caller, find_project
 from moorage.services.images import find_image
 from moorage.services.leases import view
@@ -57,7 +57,7 @@ def book(site: Site, caller: Caller, booking: Booking) -> Lease:
                 start_if_due(site, tx, plan)
                 return view(tx, plan.lease.id)
     with site.store.read() as db:
-        raise offers.refusal(Asking(site, db, caller, booking))
+        raise offers.refusal(Asking(site, db, caller, booking), any_start=booking.start == "earliest")
 
 
 def _plan(asking: Asking) -> Plan | None:
@@ -77,7 +77,7 @@ def _plan(asking: Asking) -> Plan | None:
         db.now,
     )
     require_free_name(db, lease)
-    return plan_lease(site, db, lease, [asking.request])
+    return None if asking.excess(window) else plan_lease(site, db, lease, [asking.request])
 
 
 def plan_lease(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> Plan | None:
@@ -109,6 +109,7 @@ def blank_seat(site: Site, lease: LeaseRecord, reservation_id: str | None, windo
 
 def create(tx: Writer, plan: Plan) -> None:
     lease = plan.lease
+    quotas.require_window(tx, lease.project_id, lease.window)
     leases.add(tx, lease)
     reservations.add(tx, *plan.reservations)
     hosts = sorted({tx.fleet[seat.host_id].name for seat in plan.seats})

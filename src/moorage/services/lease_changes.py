@@ -3,7 +3,7 @@
 import shlex
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from moorage.core import draft as drafts
 from moorage.core.claims import Claim, ClaimState, Purpose
@@ -11,10 +11,12 @@ from moorage.core.clock import Instant, Window, iso, length_text
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict, Invalid
 from moorage.core.lifecycle import grace_s, released
+from moorage.core.quota import Allowance, Excess, Use
+from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import explain
 from moorage.core.search import Search, last_moments
 from moorage.core.words import listed
-from moorage.services import booking, guests, journal, ledger, lifecycle, offers, repairs, wishes
+from moorage.services import booking, guests, journal, ledger, lifecycle, offers, quotas, repairs, wishes
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.leases import find_lease, view
@@ -26,6 +28,35 @@ from moorage.store.vms import VmRecord, vms
 from moorage.wire import leases as wire
 
 _OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Retiming:
+    """One lease's other windows, as the calendar and its project's quota stand."""
+
+    blank: Draft
+    lease: LeaseRecord
+    seats: Sequence[Claim]
+    allowance: Allowance | None
+
+    def draft(self, window: Window) -> Draft | None:
+        return drafts.retime(self.blank, self.seats, window)
+
+    def uses(self, draft: Draft | None = None) -> dict[str, Use]:
+        return {seat.id: Use.of(draft.claims[seat.id] if draft else seat) for seat in self.seats}
+
+    def excess(self, window: Window, draft: Draft | None = None) -> Excess | None:
+        if self.allowance is None:
+            return None
+        return self.allowance.excess_of_lease(window, self.uses(draft), self.lease.window)
+
+    def works(self, window: Window) -> bool:
+        draft = self.draft(window)
+        return draft is not None and not self.excess(window, draft)
+
+    def over_quota(self, window: Window, found: Sequence[wire.Offer]) -> Conflict | None:
+        excess = self.excess(window, self.draft(window))
+        return quotas.refused(self.allowance, excess, found) if self.allowance and excess else None
 
 
 def change_lease(site: Site, caller: Caller, name: str, change: wire.LeaseChange) -> wire.Lease:
@@ -66,14 +97,12 @@ def retime(site: Site, tx: Writer, lease: LeaseRecord, window: Window) -> None:
             )
         wishes.require_not_past(window.start, tx.now)
     seats = _seats(tx, lease)
-    draft = drafts.retime(Draft(tx.fleet, site.terms(tx)), seats, window)
-    if draft is None:
-        extension = window.start == lease.start
-        raise (
-            _no_extension(site, tx, lease, seats, window)
-            if extension
-            else _no_move(site, tx, lease, seats, window)
-        )
+    retiming = _Retiming(
+        Draft(tx.fleet, site.terms(tx)), lease, seats, quotas.allowance_of(tx, lease.project_id)
+    )
+    draft = retiming.draft(window)
+    if draft is None or retiming.excess(window, draft):
+        raise (_no_extension if window.start == lease.start else _no_move)(retiming, window)
 
     leases.save(tx, replace(lease, start=window.start, end=window.end, updated_at=tx.now))
     verb = (
@@ -96,20 +125,35 @@ def retime(site: Site, tx: Writer, lease: LeaseRecord, window: Window) -> None:
     lifecycle.settle(tx, [lease.id])
 
 
-def _no_extension(
-    site: Site, db: Reader, lease: LeaseRecord, seats: Sequence[Claim], window: Window
-) -> Conflict:
-    blank = Draft(db.fleet, site.terms(db))
+def _longest_extension(retiming: _Retiming, window: Window) -> wire.Offer | None:
+    blank, lease = retiming.blank, retiming.lease
     moments = {
-        *last_moments(db.fleet.values(), blank.terms),
-        *last_moments(blank.lift(seats).hosts.values(), blank.terms),
+        *last_moments(blank.base.values(), blank.terms),
+        *last_moments(blank.lift(retiming.seats).hosts.values(), blank.terms),
     }
+    if retiming.allowance:
+        moments.add(retiming.allowance.latest_end(window, retiming.uses(), lease.window))
     ends = sorted(end for end in moments if lease.end < end < window.end)
-    possible = bisect_left(
-        ends, True, key=lambda end: drafts.retime(blank, seats, Window(lease.start, end)) is None
-    )
+    possible = bisect_left(ends, True, key=lambda end: not retiming.works(Window(lease.start, end)))
+    if not possible:
+        return None
+    end = ends[possible - 1]
+    command = shlex.join(["moorage", "lease", "extend", lease.name, "--by", length_text(end - lease.end)])
+    return wire.Offer(start=lease.start, end=end, kind="shorter", command=command)
 
-    hosts = [db.fleet[host_id] for host_id in dict.fromkeys(seat.host_id for seat in seats)]
+
+def _no_extension(retiming: _Retiming, window: Window) -> Conflict:
+    lease, seats, offer = retiming.lease, retiming.seats, _longest_extension(retiming, window)
+    found = [offer] if offer else []
+    longest = (
+        f"The longest possible extension is {length_text(offer.end - lease.end)}, until {iso(offer.end)}."
+        if offer
+        else "It cannot be extended at all."
+    )
+    if error := retiming.over_quota(window, found):
+        return Conflict(error.code, f"{error.message} {longest}", error.hint, error.details)
+
+    hosts = [retiming.blank.base[host_id] for host_id in dict.fromkeys(seat.host_id for seat in seats)]
     away = [host.name for host in hosts if host.down or host.cordoned]
     cause = (
         f"{listed(away)} is offline or cordoned"
@@ -122,38 +166,29 @@ def _no_extension(
         )
     ]
     message = f"Lease {lease.name} cannot be extended by {length_text(window.end - lease.end)}: {cause}."
-    if not possible:
-        details = wire.Refusal(reasons=reasons).model_dump(mode="json")
-        return Conflict(
-            "capacity.busy",
-            f"{message} It cannot be extended at all.",
-            "Look for another window with `moorage find`.",
-            details,
-        )
-    end = ends[possible - 1]
-    longest = length_text(end - lease.end)
-    command = shlex.join(["moorage", "lease", "extend", lease.name, "--by", longest])
-    offer = wire.Offer(start=lease.start, end=end, kind="shorter", command=command)
-    details = wire.Refusal(reasons=reasons, offers=[offer]).model_dump(mode="json")
     return Conflict(
         "capacity.busy",
-        f"{message} The longest possible extension is {longest}, until {iso(end)}.",
-        "Take the offer.",
-        details,
+        f"{message} {longest}",
+        "Take the offer." if offer else "Look for another window with `moorage find`.",
+        wire.Refusal(reasons=reasons, offers=found).model_dump(mode="json"),
     )
 
 
-def _no_move(site: Site, db: Reader, lease: LeaseRecord, seats: Sequence[Claim], window: Window) -> Conflict:
+def _no_move(retiming: _Retiming, window: Window) -> Conflict:
     """Explained, and offered, as if the lease were being booked afresh."""
-    blank = Draft(db.fleet, site.terms(db))
+    blank, lease, seats = retiming.blank, retiming.lease, retiming.seats
     fleet, promise = blank.lift(seats).fleet, next(seat.promise for seat in seats if seat.promise)
     request = replace(promise, count=sum(seat.reservation_id == seats[0].reservation_id for seat in seats))
-    later = Search(fleet, request, blank.terms).earliest(max(window.start, db.now), window.length)
+    allowance = retiming.allowance and retiming.allowance.without(retiming.uses())
+    search = RationedSearch(Search(fleet, request, blank.terms), allowance)
+    later = search.earliest(max(window.start, blank.terms.now), window.length)
     found = []
-    if later and later.length == lease.window.length and drafts.retime(blank, seats, later):
+    if later and later.length == lease.window.length and retiming.works(later):
         command = shlex.join(["moorage", "lease", "move", lease.name, "--start", iso(later.start)])
         found.append(wire.Offer(start=later.start, end=later.end, kind="later", command=command))
-    return offers.refused(request, explain(fleet, request, window.from_(db.now), blank.terms), found)
+    return retiming.over_quota(window, found) or offers.refused(
+        request, explain(fleet, request, window.from_(blank.terms.now), blank.terms), found
+    )
 
 
 def release_lease(site: Site, caller: Caller, name: str) -> wire.Lease:
@@ -178,16 +213,21 @@ def release(site: Site, tx: Writer, lease: LeaseRecord, predicate: str) -> None:
 
 def give_up(site: Site, tx: Writer, seat: Claim, grace: int) -> None:
     """Guests in the seat have `grace` seconds to shut down. Without any, the hardware is free at once."""
-    host = tx.fleet[seat.host_id]
-    if seat.started:
-        window = Window(seat.start, max(seat.start, min(seat.end, tx.now + grace)))
-        family = drafts.with_window(host, seat, window, site.terms(tx))
-        changed = [c if c.purpose is Purpose.DISK else replace(c, state=ClaimState.RELEASING) for c in family]
-    else:
-        changed = [released(claim, tx.now) for claim in (seat, *host.followers(seat))]
+    changed = _given_up(site, tx, seat, grace)
     ledger.commit(tx, changed)
     guests.follow(tx, changed)
-    lifecycle.advance_host(site, tx, host.id)
+    lifecycle.advance_host(site, tx, seat.host_id)
+
+
+def _given_up(site: Site, db: Reader, seat: Claim, grace: int) -> list[Claim]:
+    if seat.state is ClaimState.RELEASED:
+        return [seat]
+    host = db.fleet[seat.host_id]
+    if not seat.started:
+        return [released(claim, db.now) for claim in (seat, *host.followers(seat))]
+    window = Window(seat.start, max(seat.start, min(seat.end, db.now + grace)))
+    family = drafts.with_window(host, seat, window, site.terms(db))
+    return [c if c.purpose is Purpose.DISK else replace(c, state=ClaimState.RELEASING) for c in family]
 
 
 def swap_host(site: Site, caller: Caller, name: str, swap: wire.Swap) -> wire.Lease:
@@ -225,10 +265,12 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
     if draft is None:
         raise offers.refused(request, explain(elsewhere, request, window, site.terms(tx)), [])
 
-    ledger.commit(tx, [replace(old, trouble=None)])
-    if old.state is not ClaimState.RELEASED:
-        give_up(site, tx, replace(old, trouble=None), grace=0)
-    ledger.commit_draft(tx, draft, "that made room for another booking")
+    # In one write, so that the quota weighs the new host against the old one.
+    left = _given_up(site, tx, replace(old, trouble=None), grace=0)
+    both = replace(draft, claims={**{claim.id: claim for claim in left}, **draft.claims})
+    ledger.commit_draft(tx, both, "that made room for another booking")
+    guests.follow(tx, left)
+    lifecycle.advance_host(site, tx, old.host_id)
     if request.runs_vm and guests_there:
         vm = guests_there[0]
         vms.add(

@@ -10,7 +10,7 @@ from moorage.core.draft import Draft
 from moorage.core.errors import Conflict
 from moorage.core.host import Host
 from moorage.core.pools import nodes_of
-from moorage.services import journal
+from moorage.services import journal, quotas
 from moorage.store.claims import BindingRecord, bindings, claims
 from moorage.store.transactions import Writer
 
@@ -30,6 +30,7 @@ def commit(tx: Writer, changed: Sequence[Claim]) -> None:
                 f"{host.name} has no room for this at {iso(breach.at)}: {breach.shortfall}.",
                 "Ask for less, or for another time.",
             )
+    quotas.require_within(tx, changed, stored)
     claims.add(tx, *(claim for claim in changed if claim.id not in stored))
     claims.save(tx, *(claim for claim in changed if stored.get(claim.id, claim) != claim))
     if gone := [claim.id for claim in changed if claim.state is ClaimState.RELEASED]:

@@ -8,12 +8,14 @@ from typing import Literal
 from moorage.core import conditions, filters
 from moorage.core.clock import MINUTE, Instant, Window
 from moorage.core.errors import Conflict
+from moorage.core.quota import Allowance, Excess
+from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import Explanation, explain
 from moorage.core.request import Request
 from moorage.core.search import Search
 from moorage.core.words import counted
-from moorage.services import properties, wishes
-from moorage.services.access import Caller
+from moorage.services import properties, quotas, wishes
+from moorage.services.access import Caller, find_project
 from moorage.services.images import find_image
 from moorage.services.site import Site
 from moorage.store.transactions import Reader
@@ -44,8 +46,15 @@ class Asking:
     def window(self) -> Window:
         return wishes.window_of(self.booking, self.db.now)
 
-    def search(self) -> Search:
-        return Search(self.db.fleet, self.request, self.site.terms(self.db))
+    @property
+    def allowance(self) -> Allowance | None:
+        return quotas.allowance_of(self.db, find_project(self.db, self.caller, self.booking.project).id)
+
+    def search(self) -> RationedSearch:
+        return RationedSearch(Search(self.db.fleet, self.request, self.site.terms(self.db)), self.allowance)
+
+    def excess(self, window: Window) -> Excess | None:
+        return self.search().excess(window) if self.allowance else None
 
     def instead(self, **changes: object) -> "Asking":
         return Asking(self.site, self.db, self.caller, self.booking.model_copy(update=changes))
@@ -72,16 +81,23 @@ def find(site: Site, caller: Caller, search: wire.Search) -> wire.Offers:
         first = max(asking.window.start, db.now)
         windows = list(islice(asking.windows(), search.limit))
         if not windows:
-            raise refusal(asking)
+            raise refusal(asking, any_start=True)
         return wire.Offers(
             offers=[asking.offer("as_asked" if w.start == first else "later", w) for w in windows]
         )
 
 
-def refusal(asking: Asking) -> Conflict:
+def refusal(asking: Asking, *, any_start: bool = False) -> Conflict:
     db, request = asking.db, asking.request
     explanation = explain(db.fleet, request, asking.window.from_(db.now), asking.site.terms(db))
-    return refused(request, explanation, sorted(_alternatives(asking), key=lambda offer: offer.start))
+    offers = sorted(_alternatives(asking), key=lambda offer: offer.start)
+    if not explanation.never and (allowance := asking.allowance):
+        window, rationed = asking.window, asking.search()
+        if any_start:
+            window = rationed.search.earliest(max(window.start, db.now), window.length) or window
+        if excess := rationed.excess(window):
+            return quotas.refused(allowance, excess, offers)
+    return refused(request, explanation, offers)
 
 
 def refused(request: Request, explanation: Explanation, offers: list[wire.Offer]) -> Conflict:
