@@ -16,3 +16,6 @@ class Holdback:
     def leaves(self, pool: Pool, installed: int) -> int:
         rest = max(0, installed - dict(self.amounts).get(pool, 0))
         return int(rest * dict(self.scales).get(pool, 1))
+
+
+NO_HOLDBACK = Holdback()
