@@ -25,7 +25,7 @@ def install(app: FastAPI) -> None:
             Invalid(
                 "request.invalid",
                 f"{'; '.join(problems)}.",
-                "Correct that and try again. /openapi.json has the schema.",
+                "Correct that and try again.",
             )
         )
 
