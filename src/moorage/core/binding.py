@@ -5,6 +5,7 @@ by a claim that has not yet let go, or by a host that is away.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from moorage.core import ledger
@@ -76,13 +77,24 @@ def recount(host: Host) -> tuple[list[Claim], Bindings]:
         if claim.started:
             units = host.units_of(claim)
             if follows:
-                gained |= {unit: Holder(claim.id) for unit in inventory.pool_of if unit not in host.bindings}
+                gained |= dict.fromkeys(_unheld(host), Holder(claim.id))
                 units += gained
             amounts = {pool: n for pool, n in amounts.items() if pool.resource not in (*DEDICATED, *CARDS)}
             amounts |= Counter(inventory.pool_of.get(unit) or _missing(unit, claim) for unit in units)
         if amounts != claim.amounts:
             changed.append(replace(claim, amounts=amounts))
     return changed, gained
+
+
+def _unheld(host: Host) -> Iterator[Unit]:
+    """The free units, short of those that are kept back."""
+    inventory = host.inventory
+    left = Counter(inventory.capacity)
+    left.subtract(inventory.pool_of[unit] for unit in host.bindings if unit in inventory.pool_of)
+    for unit, pool in inventory.pool_of.items():
+        if left[pool] > 0 and unit not in host.bindings:
+            left[pool] -= 1
+            yield unit
 
 
 def _missing(unit: Unit, claim: Claim) -> Pool:

@@ -22,6 +22,8 @@ class Purpose(StrEnum):
     LEASE = "lease"
     VM = "vm"
     DISK = "disk"
+    ALLOCATION = "allocation"
+    """Made through the Placement API. Only its client knows what runs in it, and only its client ends it."""
 
 
 @dataclass(frozen=True, slots=True)

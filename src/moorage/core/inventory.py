@@ -7,6 +7,7 @@ from functools import cached_property
 
 from moorage.core.allotment import UNDIVIDED, Allotment, CpuFunction, Division, allot
 from moorage.core.cards import Card, CardChoice, DeviceKind, choose_cards
+from moorage.core.holdback import NO_HOLDBACK, Holdback
 from moorage.core.pools import DEDICATED, DISK, Amounts, Pool, Resource, Unit, memory_pool, total
 from moorage.core.topology import Core, Machine
 
@@ -26,10 +27,13 @@ class Inventory:
     machine: Machine
     allotment: Allotment
     card_choice: CardChoice
+    holdback: Holdback = NO_HOLDBACK
 
     @classmethod
-    def of(cls, machine: Machine, division: Division = UNDIVIDED) -> "Inventory":
-        return cls(machine, allot(machine, division), choose_cards(machine))
+    def of(
+        cls, machine: Machine, division: Division = UNDIVIDED, holdback: Holdback = NO_HOLDBACK
+    ) -> "Inventory":
+        return cls(machine, allot(machine, division), choose_cards(machine), holdback)
 
     @cached_property
     def applied(self) -> "Inventory":
@@ -58,11 +62,19 @@ class Inventory:
             for core, function in self.allotment.cores.items()
             if function in _CORE_RESOURCES
         }
-        return cores | {unit: card.pool for unit, card in self.cards.items()}
+        return cores | {
+            unit: card.pool for unit, card in self.cards.items() if unit not in self.holdback.cards
+        }
 
     @cached_property
     def capacity(self) -> Amounts:
         """All but the disk, which is claimed apart because it outlasts a lease."""
+        left = {pool: self.holdback.leaves(pool, amount) for pool, amount in self.gross.items()}
+        return {pool: amount for pool, amount in left.items() if amount}
+
+    @cached_property
+    def gross(self) -> Amounts:
+        """The capacity before any amount is kept back or scaled."""
         amounts = Counter(self.pool_of.values())
         for core, function in self.allotment.cores.items():
             if function is CpuFunction.SHARED:
@@ -75,7 +87,7 @@ class Inventory:
 
     @property
     def disk_gib(self) -> int:
-        return self.machine.disk_gib or 0
+        return self.holdback.leaves(DISK, self.machine.disk_gib or 0)
 
     def capacity_of(self, pool: Pool) -> int:
         return self.disk_gib if pool == DISK else self.capacity.get(pool, 0)

@@ -79,7 +79,7 @@ def fence_host(site: Site, caller: Caller, name: str) -> wire.HostDetail:
 
         why = f"{host.name} was fenced."
         freed = []
-        for claim in (c for c in host.claims if c.started and c.purpose is not Purpose.DISK):
+        for claim in (c for c in host.claims if c.started and c.purpose in (Purpose.LEASE, Purpose.VM)):
             cut_short = claim.occupies and claim.end > tx.now
             freed.append(replace(released(claim, tx.now), trouble=why if cut_short else claim.trouble))
             freed += (released(disk, tx.now) for disk in host.followers(claim) if not disk.started)

@@ -56,7 +56,7 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
 
 
 def _host(record: HostRecord, claimed: Sequence[Claim], bound: Bindings, out: Sequence[Window]) -> Host:
-    inventory = _inventory(record.machine, record.division)
+    inventory = _inventory(record.machine, record.division, record.holdback)
     identity = {"name": record.name, "simulated": str(record.agent.simulated).lower()}
     return Host(
         id=record.id,

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from moorage.core.allotment import UNDIVIDED, Division
 from moorage.core.clock import Instant
+from moorage.core.holdback import NO_HOLDBACK, Holdback
 from moorage.core.host import Mode
 from moorage.core.topology import Machine
 from moorage.store.rows import Choice, Db, Json, Rows, metadata, serial
@@ -44,6 +45,7 @@ class HostRecord:
     created_at: Instant
     revision: int
     """The write that last changed the host or anything on it."""
+    holdback: Holdback = NO_HOLDBACK
     online: bool = True
     cordoned: bool = False
     fenced: bool = False
@@ -84,6 +86,7 @@ hosts = Rows(
         sa.Column("properties", Json(dict[str, str]), nullable=False),
         sa.Column("created_at", sa.BigInteger, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("holdback", Json(Holdback, shared=True), nullable=False),
         sa.Column("online", sa.Boolean, nullable=False),
         sa.Column("cordoned", sa.Boolean, nullable=False),
         sa.Column("fenced", sa.Boolean, nullable=False),

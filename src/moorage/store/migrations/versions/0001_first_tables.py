@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("properties", sa.Text(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("holdback", sa.Text(), nullable=False),
         sa.Column("online", sa.Boolean(), nullable=False),
         sa.Column("cordoned", sa.Boolean(), nullable=False),
         sa.Column("fenced", sa.Boolean(), nullable=False),
