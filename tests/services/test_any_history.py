@@ -1,0 +1,286 @@
+"""Whatever people, clocks and hardware do, in whatever order, the promise holds.
+
+MOORAGE_HISTORIES=500 tries more histories than the few that suit every run.
+"""
+
+import os
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from structlog.testing import capture_logs
+
+from moorage.core.clock import DAY, HOUR, iso
+from moorage.core.topology import Core, HugePages, Machine, Node
+from moorage.hardware.presets import PRESETS
+from tests.support.lab import Lab, Refused
+from tests.support.tables import tables
+
+SMALL = Machine(
+    nodes=tuple(Node(node, 9 * 1024, (HugePages(2**20, 4),)) for node in (0, 1)),
+    cores=tuple(Core((core, core + 8), core // 4, core // 4) for core in range(8)),
+    memory_mib=18 * 1024,
+    devices=PRESETS["t4x4"].devices,
+    disk_gib=400,
+)
+"""Each of its two nodes offers 3 cores, 2 GPUs, 4 GiB of ordinary memory and 4 GiB of huge pages."""
+MODES = {"h1": "reservable", "h2": "mixed"}
+
+hosts = st.sampled_from(list(MODES))
+picks = st.integers(0, 7)
+hours = st.sampled_from([HOUR, 2 * HOUR, 3 * HOUR])
+shapes = st.fixed_dictionaries(
+    {
+        "gpus": st.sampled_from([1, 2, 0, 3]),
+        "cores": st.sampled_from([1, 2, 3, 4]),
+        "memory_mib": st.sampled_from([1024, 2048, 4096]),
+        "hugepages": st.sampled_from([None, "1G"]),
+        "align": st.sampled_from([None, "node", "any"]),
+    }
+)
+wishes = st.one_of(
+    shapes, shapes.map(lambda shape: {**shape, "count": 2}), st.sampled_from([{"hosts": 1}, {"hosts": 2}])
+)
+
+
+def instant(text):
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.stack = ExitStack()
+        self.logs = self.stack.enter_context(capture_logs())
+        self.lab = self.stack.enter_context(
+            Lab(Path(self.stack.enter_context(tempfile.TemporaryDirectory())))
+        )
+        for name, mode in MODES.items():
+            self.lab.add_host(name, SMALL, mode)
+        self.lab.add_image()
+        self.wishes = {}
+        """Of the leases that were accepted, by name."""
+        self.meddled = set()
+        """Leases whose VMs were made, stopped or deleted by hand."""
+        self.ailing = {name: set() for name in MODES}
+        self.harmed = set()
+        """Hosts on which a guest may have been lost, or may have failed to start."""
+        self.serial = 0
+
+    def teardown(self):
+        with self.stack:
+            self._mend_everything_and_let_it_end()
+
+    def _name(self):
+        self.serial += 1
+        return f"n{self.serial}"
+
+    def _try(self, method, route, **body):
+        before = tables(self.lab)
+        try:
+            reply = self.lab.call(method, route, body)
+        except Refused as refusal:
+            assert refusal.status in (400, 409, 422), refusal
+            assert refusal.code not in ("request.invalid", "capacity.exceeded"), refusal
+            assert tables(self.lab) == before
+            return None
+        after = tables(self.lab)
+        assert after == before or after["events"] != before["events"]
+        return reply
+
+    def _one_of(self, route, pick):
+        found = self.lab.get(route)
+        return found[pick % len(found)] if found else None
+
+    def _on_lease(self, pick, method, action="", **body):
+        if lease := self._one_of("/leases", pick):
+            self._try(method, f"/leases/{lease['id']}{action}", **body)
+
+    @initialize(first=st.lists(st.tuples(wishes, st.sampled_from([0, HOUR])), min_size=2, max_size=4))
+    def start_busy(self, first):
+        for wish, wait_s in first:
+            self.book(wish, wait_s, HOUR, "tiny")
+
+    @rule(wish=wishes, wait_s=st.just(0) | hours, length_s=hours, image=st.sampled_from(["tiny", None]))
+    def book(self, wish, wait_s, length_s, image):
+        name, start = self._name(), iso(self.lab.now + wait_s)
+        if self._try("POST", "/leases", name=name, start=start, length_s=length_s, image=image, **wish):
+            self.wishes[name] = {**wish, "image": image}
+
+    @rule(pick=picks, change=st.sampled_from(["longer_by_s", "shorter_by_s"]), by_s=st.just(1800) | hours)
+    def change_the_end(self, pick, change, by_s):
+        self._on_lease(pick, "PATCH", **{change: by_s})
+
+    @rule(pick=picks, wait_s=st.just(0) | hours)
+    def move(self, pick, wait_s):
+        self._on_lease(pick, "PATCH", start=iso(self.lab.now + wait_s))
+
+    @rule(pick=picks)
+    def release(self, pick):
+        self._on_lease(pick, "POST", "/release")
+
+    @precondition(lambda self: self.harmed or any(self.ailing.values()))
+    @rule(pick=picks)
+    def swap(self, pick):
+        for lease in self.lab.get("/leases")[pick % 2 :]:
+            for host in {part["host"] for part in lease["placements"] if part["trouble"]}:
+                self._try("POST", f"/leases/{lease['id']}/swap", host=host)
+
+    @rule(pick=picks, shape=st.sampled_from([{}, {"cores": 1, "memory_mib": 1024}]) | shapes)
+    def make_a_vm_in_a_lease(self, pick, shape):
+        lease = self._one_of("/leases", pick)
+        if lease and self._try("POST", "/vms", name=self._name(), image="tiny", lease=lease["id"], **shape):
+            self.meddled.add(lease["name"])
+
+    @rule(shape=shapes)
+    def make_an_open_ended_vm(self, shape):
+        self._try("POST", "/vms", name=self._name(), image="tiny", **shape)
+
+    @rule(pick=picks, action=st.sampled_from(["", "/stop", "/start", "/reboot"]))
+    def handle_a_vm(self, pick, action):
+        if vm := self._one_of("/vms", pick):
+            self.meddled.add(vm["lease"])
+            self._try("POST" if action else "DELETE", f"/vms/{vm['id']}{action}")
+
+    @rule(by_s=st.sampled_from([HOUR, 10, 61, HOUR - 30, 2 * HOUR, 4 * DAY]))
+    def let_time_pass(self, by_s):
+        self.lab.jump_to(self.lab.now + by_s)
+
+    @rule(by_s=st.sampled_from([HOUR, 61]))
+    def let_time_pass_unnoticed(self, by_s):
+        """The next call meets a service whose controllers and agents are behind."""
+        self.lab.now += by_s
+
+    @rule(host=st.none() | hosts)
+    def restart(self, host):
+        if host is None:
+            self.lab.restart()
+        elif "cut" not in self.ailing[host]:
+            self.lab.restart_agent(host)
+            self._afflict(host)
+
+    @rule(host=hosts, ailment=st.sampled_from(["cut", "deaf", "stuck", "gpu"]), noticed=st.booleans())
+    def fall_ill_or_recover(self, host, ailment, noticed):
+        self.ailing[host] ^= {ailment}
+        self._afflict(host)
+        if noticed and "cut" in self.ailing[host]:
+            self.lab.lose(host)
+
+    @rule(host=hosts)
+    def pull_the_plug_and_fence(self, host):
+        self.lab.hosts[host].hypervisor.reboot_host()
+        self.ailing[host].add("cut")
+        self.harmed.add(host)
+        self._afflict(host)
+        self._try("POST", f"/hosts/{host}/fence")
+
+    def _afflict(self, host):
+        ailments, hypervisor = self.ailing[host], self.lab.hosts[host].hypervisor
+        self.lab.cut_off = {name for name in MODES if "cut" in self.ailing[name]}
+        hypervisor.ignores_shutdown = "deaf" in ailments
+        hypervisor.unkillable = "stuck" in ailments
+        hypervisor.machine = replace(SMALL, devices=SMALL.devices["gpu" in ailments :])
+        if "gpu" in ailments:
+            self.harmed.add(host)
+
+    @invariant()
+    def no_two_guests_share_hardware(self):
+        for host in self.lab.hosts.values():
+            running = host.hypervisor.running.values()
+            parts = [
+                part for layout in running for part in (*layout.cpus, *(d.address for d in layout.devices))
+            ]
+            assert len(parts) == len(set(parts))
+            memory = Counter()
+            for layout in running:
+                memory.update(
+                    {(cell.host_node, layout.page_size_kib): cell.memory_mib for cell in layout.cells}
+                )
+            assert max(memory.values(), default=0) <= 4096
+
+    @invariant()
+    def the_ledger_is_sound_and_nothing_has_crashed(self):
+        assert self.lab.get("/doctor")["violations"] == []
+        assert [entry for entry in self.logs if entry["log_level"] in ("error", "critical")] == []
+
+    @rule()
+    def come_to_rest(self):
+        self.lab.settle()
+        well = {name for name, ailments in self.ailing.items() if not ailments - {"deaf"}}
+        for lease in self.lab.get("/leases"):
+            due = instant(lease["start"]) <= self.lab.now < instant(lease["end"]) - 60
+            if due and lease["state"] != "ending" and {part["host"] for part in lease["placements"]} <= well:
+                self._check_started(lease)
+
+    @rule(by_s=hours)
+    def come_to_rest_later(self, by_s):
+        self.lab.now += by_s
+        self.come_to_rest()
+
+    def _check_started(self, lease):
+        wish, parts = self.wishes[lease["name"]], lease["placements"]
+        if any(part["host"] in self.harmed for part in parts):
+            assert not any(part["state"] == "booked" and not part["waiting"] for part in parts), lease
+            return
+        copies = wish.get("count") or wish.get("hosts") or 1
+        held = [part for part in parts if part["state"] == "held"]
+        assert (lease["state"], lease["degraded"], len(held)) == ("active", False, copies), lease
+        if wish["image"] and lease["name"] not in self.meddled:
+            guests = [vm for vm in self.lab.get("/vms", lease=lease["id"]) if vm["state"] == "running"]
+            assert len(guests) == copies, lease
+            for vm in guests:
+                check_as_booked(self.lab.hosts[vm["host"]].hypervisor.running[vm["id"]], wish)
+
+    def _mend_everything_and_let_it_end(self):
+        for host in MODES:
+            self.ailing[host].clear()
+            self._afflict(host)
+        self.come_to_rest()
+        for vm in self.lab.get("/vms"):
+            if not vm["lease"]:
+                self.lab.delete(f"/vms/{vm['id']}")
+        self.lab.jump_to(self.lab.now + 30 * DAY)
+        assert self.lab.get("/doctor") == {
+            "ok": True,
+            "hosts": 2,
+            "claims": 0,
+            "bindings": 0,
+            "violations": [],
+        }
+        assert (self.lab.get("/leases"), self.lab.get("/vms")) == ([], [])
+        for host in self.lab.hosts.values():
+            assert (host.hypervisor.running, host.hypervisor.survey().disks) == ({}, frozenset())
+        self.the_ledger_is_sound_and_nothing_has_crashed()
+
+
+def check_as_booked(layout, wish):
+    wish = {"gpus": 4, "cores": 6, "memory_mib": 8192, "align": None, **wish}
+    cores = [core for core in SMALL.cores if layout.cpus & set(core.cpus)]
+    assert layout.cpus == {cpu for core in cores for cpu in core.cpus}
+    assert (len(layout.devices), len(cores), layout.memory_mib) == (
+        wish["gpus"],
+        wish["cores"],
+        wish["memory_mib"],
+    )
+    if "hugepages" in wish:
+        assert layout.page_size_kib == (2**20 if wish["hugepages"] else None)
+    nodes = {core.node for core in cores}
+    assert nodes == {cell.host_node for cell in layout.cells}
+    if wish["align"] != "any" and wish["gpus"] <= 2 and wish["cores"] <= 3:
+        assert len(nodes | {device.node for device in layout.devices}) == 1
+
+
+TestAnyHistory = History.TestCase
+TestAnyHistory.settings = settings(
+    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "25")),
+    stateful_step_count=30,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],  # Shrinking would take many minutes, and the steps are printed as they are.
+    report_multiple_bugs=False,
+)
