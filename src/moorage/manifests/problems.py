@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from moorage.core.errors import Invalid, MoorageError
+from moorage.core.errors import Invalid, MoorageError, NotFound
 from moorage.core.words import counted
 from moorage.manifests.documents import Place
 
@@ -31,7 +31,8 @@ class Unreadable(Exception):
 class Findings:
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
+    unsound: set[str] = field(default_factory=set)
+    """The names of documents that were refused. It is no further problem that others cannot find them."""
 
     def refuse(self, place: Place, code: str, message: str, hint: str = "") -> None:
         self.problems.append(Problem(place, code, message, hint.strip()))
@@ -41,7 +42,7 @@ class Findings:
 
     def ignore(self, place: Place, what: str) -> None:
         """`what` names kinds, documents and fields, and never a field's value."""
-        self.ignored.append(f"{place}: {what}")
+        self.warn(place, f"ignored {what}")
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
@@ -51,6 +52,10 @@ class Findings:
         except MoorageError as error:
             if error.status >= 500:
                 raise
+            self.refuse_for(place, error)
+
+    def refuse_for(self, place: Place, error: MoorageError) -> None:
+        if not (isinstance(error, NotFound) and any(f"'{name}'" in error.message for name in self.unsound)):
             self.refuse(place, error.code, error.message, error.hint)
 
     def require_none(self) -> None:

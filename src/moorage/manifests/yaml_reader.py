@@ -20,7 +20,7 @@ MOST_CHARACTERS = 4 * MOST_BYTES
 """Values and characters are counted over all files, with every alias written out."""
 
 _CORE = "tag:yaml.org,2002:"
-_TAGS = {_CORE + name for name in "str int float bool null timestamp value merge yaml map seq".split()}
+_TAG = re.compile(_CORE + "(str|int|float|bool|null|timestamp|binary|value|merge|yaml|map|seq)")
 _SPACE = re.compile(r"\s*")
 
 # The parser's own sentences quote the input, which may be a secret, so only these are ever shown.
@@ -51,7 +51,7 @@ class YamlReader:
         self._quoted: set[Path] = set()
 
     def read(self, file: str, text: str) -> list[Document]:
-        self._file, documents = file, []
+        self._file, documents = file, list[Document]()
         for self._first_line, part in _json_values(text) or [(1, text)]:
             for root in self._compose(part):
                 documents += self._documents(root, 0)
@@ -102,7 +102,7 @@ class YamlReader:
 
     def _value(self, node: Node, path: Path) -> Value:
         self._spend(node, len(path))
-        if node.tag not in _TAGS and node.tag != _CORE + "binary":
+        if not _TAG.fullmatch(str(node.tag)):
             self._refuse(node, "file.tag", "A value has a YAML tag (!); if it is text, put it in quotes.")
         if isinstance(node, MappingNode):
             return self._map(node, path)

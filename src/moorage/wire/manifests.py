@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, JsonValue
 
 from moorage.core.errors import Invalid
+from moorage.core.words import listed
 from moorage.wire.base import Line, Name, Order, Reply
 
 MOST_BYTES = 2 * 2**20
@@ -74,7 +75,8 @@ class HostEffect(Reply):
 
 
 class BookingEffect(Reply):
-    noun: Literal["lease", "VM", "claim"]
+    noun: str
+    """`lease`, `VM` or `claim`."""
     name: str
     host: str
     outcome: Literal["moved", "degraded", "restored"]
@@ -95,15 +97,17 @@ class Upload(Reply):
 class Plan(Reply):
     changes: list[Change]
     warnings: list[str]
+    """Among them, the kinds and fields of foreign documents that Moorage has no use for."""
     hosts: list[HostEffect]
     bookings: list[BookingEffect]
     uploads: list[Upload]
-    ignored: list[str]
-    """The kinds and fields of foreign documents that Moorage has no use for."""
     digest: str
     committed: bool
 
     @property
-    def harms(self) -> bool:
-        deletes = any(change.action == "delete" for change in self.changes)
-        return deletes or any(booking.outcome == "degraded" for booking in self.bookings)
+    def harms(self) -> str:
+        """What a script must confirm, in words; empty if nothing."""
+        lost = [f"{change.kind} '{change.name}'" for change in self.changes if change.action == "delete"]
+        hurt = [f"{each.noun} '{each.name}'" for each in self.bookings if each.outcome == "degraded"]
+        harms = {"delete": lost, "degrade": list(dict.fromkeys(hurt))}
+        return ", and ".join(f"{verb} {listed(things)}" for verb, things in harms.items() if things)

@@ -1,0 +1,162 @@
+"""`moorage apply`, `diff`, `delete`, `export` and `schema`."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from moorage.cli import manifest_files, output, plan_view
+from moorage.cli.output import JsonFlag, emit, say
+from moorage.cli.prompts import YesFlag, confirm, interactive
+from moorage.cli.session import connect
+from moorage.cli.usage import WrongUsage
+from moorage.client.connection import Connection, path
+from moorage.core.errors import Conflict
+from moorage.wire.manifests import Commitment, Options, Plan, Submission
+
+DIFFERS = 3
+"""Apart from 1 and 2, so that a script can tell a difference from a failure."""
+
+Files = Annotated[
+    list[str],
+    Option(
+        "--file",
+        "--filename",
+        "-f",
+        metavar="FILE",
+        help="A file, a folder, or - for standard input. Repeatable.",
+    ),
+]
+MoreFiles = Annotated[list[str] | None, Argument(hidden=True, metavar="[FILE]...")]
+"""So that the shell may expand `-f *.yaml`."""
+On = Annotated[list[str] | None, Option(metavar="HOST", help="The host that a foreign file is meant for.")]
+Stack = Annotated[str | None, Option(metavar="NAME", help="The stack that a template makes.")]
+Parameters = Annotated[list[str] | None, Option("--parameter", metavar="K=V", help="A template's parameter.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and change nothing.")]
+
+
+def apply(
+    files: Files,
+    more: MoreFiles = None,
+    on: On = None,
+    stack: Stack = None,
+    parameters: Parameters = None,
+    dry_run: DryRun = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make things as the files declare them, all at once or not at all.
+
+    The plan is shown first. On a terminal you are asked. Elsewhere it goes ahead, but needs --yes to delete
+    something or to degrade a lease.
+    """
+    _carry_out(_submission(files, more, on, stack, parameters), dry_run, yes, as_json)
+
+
+def delete(
+    files: Files,
+    more: MoreFiles = None,
+    on: On = None,
+    stack: Stack = None,
+    parameters: Parameters = None,
+    dry_run: DryRun = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove what the files declare. A host loses its profile, and stays enrolled."""
+    _carry_out(_submission(files, more, on, stack, parameters, delete=True), dry_run, yes, as_json)
+
+
+def diff(
+    files: Files,
+    more: MoreFiles = None,
+    on: On = None,
+    stack: Stack = None,
+    parameters: Parameters = None,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help=f"Exit {DIFFERS} if anything would change.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what applying the files would change, and which bookings it would move or break."""
+    submission = _submission(files, more, on, stack, parameters)
+    with connect() as service:
+        plan = _plan(service, submission)
+    emit(plan, as_json, plan_view.show)
+    if exit_code and plan.changes:
+        raise Exit(DIFFERS)
+
+
+def export(
+    kind: Annotated[str | None, Argument(metavar="[KIND]", help="Only this kind.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print documents that declare things as they are. Applying them changes nothing."""
+    with connect() as service:
+        documents = service.get(path("declarations"), list[dict[str, Any]], {"kind": kind})
+    emit(documents, as_json, _print_yaml)
+
+
+def schema(
+    kind: Annotated[str | None, Argument(metavar="[KIND]", help="Left out: a schema for every kind.")] = None,
+) -> None:
+    """Print the JSON Schema of Moorage's own documents."""
+    from moorage.manifests.formats import native
+    from moorage.manifests.registry import KINDS
+
+    output.print_json(native.schema(KINDS, kind))
+
+
+def _submission(
+    files: list[str],
+    more: list[str] | None,
+    on: list[str] | None,
+    stack: str | None,
+    parameters: list[str] | None,
+    delete: bool = False,
+) -> Submission:
+    if any("=" not in pair for pair in parameters or ()):
+        raise WrongUsage("A --parameter has no '='.", "Write it as NAME=VALUE.")
+    values = dict(pair.split("=", 1) for pair in parameters or ())
+    # The service checks the options, and says what is wrong in its own words.
+    options = Options.model_construct(on=on or [], stack=stack, parameters=values)
+    return Submission(files=manifest_files.gather([*files, *(more or ())]), options=options, delete=delete)
+
+
+def _plan(service: Connection, submission: Submission) -> Plan:
+    return service.call("POST", path("declarations", "plan"), submission, Plan)
+
+
+def _carry_out(submission: Submission, dry_run: bool, yes: bool, as_json: bool) -> None:
+    with connect() as service:
+        plan = _plan(service, submission)
+        if dry_run or not plan.changes:
+            emit(plan, as_json, plan_view.show)
+            return
+        asks = interactive() and not yes
+        if asks or not as_json:
+            plan_view.show(plan)
+        if plan.harms and not (asks or yes):
+            raise Conflict(
+                "plan.unconfirmed",
+                f"This plan would {plan.harms}.",
+                "Nothing was changed. Add --yes to go ahead.",
+                {"plan": plan.model_dump(mode="json")},
+            )
+        confirm("Go ahead?", yes)
+        for upload in {upload.sha256: upload for upload in plan.uploads}.values():
+            manifest_files.send_image(service, upload)
+        commitment = Commitment(**dict(submission), confirmed=plan.digest)
+        done = service.call("POST", path("declarations", "apply"), commitment, Plan)
+    emit(done, as_json, lambda plan: say(f"Made {output.counted(len(plan.changes), 'change')}."))
+
+
+def _print_yaml(documents: list[dict[str, Any]]) -> None:
+    from ruamel.yaml import YAML
+
+    yaml = YAML(pure=True)
+    yaml.width = sys.maxsize
+    # Escapes survive any locale.
+    yaml.allow_unicode = sys.stdout.encoding.lower() == "utf-8"
+    yaml.indent(sequence=4, offset=2)
+    yaml.dump_all(documents, sys.stdout)

@@ -1,0 +1,85 @@
+"""A plan, as people read it."""
+
+import json
+from collections import Counter, defaultdict
+
+from pydantic import JsonValue
+from rich.text import Text
+
+from moorage.cli import output
+from moorage.cli.output import bold, dim, say
+from moorage.core.cpulist import format_cpulist
+from moorage.core.words import listed
+from moorage.wire.manifests import BookingEffect, Change, Difference, HostEffect, Plan
+
+_MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
+
+
+def show(plan: Plan) -> None:
+    for warning in plan.warnings:
+        output.note(Text("Warning: ", "yellow"), warning)
+    if not plan.changes:
+        say("Nothing to change.")
+        return
+    for change in plan.changes:
+        _show_change(change)
+    _show_hosts(plan.hosts)
+    if plan.bookings:
+        say()
+        output.table(["booking", "on", "will be"], map(_booking_row, plan.bookings))
+    counts = Counter[str](change.action for change in plan.changes)
+    totals = [f"{counts[action]} to {action}" for action in _MARKS if counts[action]]
+    if plan.uploads:
+        totals.append(f"{output.counted(len(plan.uploads), 'image file')} to send")
+    say()
+    say(bold("Plan: "), ", ".join(totals), ".")
+
+
+def _show_change(change: Change) -> None:
+    mark, colour = _MARKS[change.action]
+    say(Text(f"{mark} {change.kind} ", colour), bold(change.name))
+    output.fields({field.field: _difference(field, change) for field in change.fields}, indent=4)
+
+
+def _difference(field: Difference, change: Change) -> Text:
+    if change.action == "update":
+        return Text.assemble((_value(field.old), "red"), " -> ", (_value(field.new), "green"))
+    return Text(_value(field.new if change.action == "create" else field.old))
+
+
+def _value(value: JsonValue) -> str:
+    return "(none)" if value is None else value if isinstance(value, str) and value else json.dumps(value)
+
+
+def _show_hosts(hosts: list[HostEffect]) -> None:
+    """Hosts that fare alike are shown once."""
+    alike: dict[str, list[HostEffect]] = defaultdict(list)
+    for host in hosts:
+        alike[host.model_dump_json(exclude={"name"})].append(host)
+    for group in alike.values():
+        host = group[0]
+        before, after = host.cpus_before, host.cpus_after
+        say()
+        say(bold(listed([each.name for each in group], most=12)), ": ", host.summary)
+        rows = [
+            (function, _cpus(before.get(function)), _cpus(after.get(function), before.get(function) or []))
+            for function in after | before
+            if before.get(function) or after.get(function)
+        ]
+        output.table(["cpus", "before", "after"], rows, indent=4)
+
+
+def _cpus(cpus: list[int] | None, were: list[int] | None = None) -> Text:
+    if not cpus:
+        return dim("none")
+    return Text(format_cpulist(cpus), "" if were in (None, cpus) else "green")
+
+
+def _booking_row(booking: BookingEffect) -> tuple[str, str, Text]:
+    where = "within the host" if booking.moved_to == booking.host else f"to {booking.moved_to}"
+    fates = {
+        "moved": Text(f"moved {where}", "yellow"),
+        "degraded": Text(f"degraded: {booking.reason}", "red"),
+        "restored": Text("whole again", "green"),
+    }
+    return f"{booking.noun} {booking.name}", booking.host, fates[booking.outcome]

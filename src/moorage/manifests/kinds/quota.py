@@ -1,0 +1,77 @@
+"""Quotas. A document gives the whole quota: a limit that it leaves out is the site's."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainSerializer, WithJsonSchema
+
+from moorage.core.clock import length_text
+from moorage.core.sizes import parse_length_s
+from moorage.manifests.kind import Declaration, Kind, Work
+from moorage.manifests.validation import Spec, read_with
+from moorage.services import quotas
+from moorage.services.access import find_project
+from moorage.services.declarations import Reader, own_limits_by_project
+from moorage.wire.quotas import Amount, QuotaChange
+
+SITE = "site"
+_NO_LIMIT = "none"
+
+
+def _amount(text: str) -> int | str:
+    if text.strip().lower() == _NO_LIMIT:
+        return _NO_LIMIT
+    if not (text.strip().isdecimal() and len(text) < 10):
+        raise ValueError("give a whole number below a billion, or none for no limit")
+    return int(text)
+
+
+def _length(text: str) -> int | str:
+    return _NO_LIMIT if text.strip().lower() == _NO_LIMIT else parse_length_s(text)
+
+
+_AS_LENGTH = PlainSerializer(lambda value: length_text(value) if isinstance(value, int) else value)
+_LENGTH_SCHEMA = WithJsonSchema({"type": "string", "examples": ["12h", "7d"]})
+Limit = Annotated[Amount | Literal["none"], read_with(_amount)]
+Length = Annotated[int, read_with(parse_length_s), _AS_LENGTH, _LENGTH_SCHEMA]
+LengthLimit = Annotated[int | Literal["none"], read_with(_length), _AS_LENGTH, _LENGTH_SCHEMA]
+
+
+class QuotaSpec(Spec):
+    """What a project may hold. `none` exempts it from a limit of the site's."""
+
+    gpus: Limit | None = None
+    cores: Limit | None = None
+    hosts: Limit | None = None
+    gpu_hours: Limit | None = None
+    """In any one period."""
+    period_s: Length | None = Field(None, alias="period")
+    max_length_s: LengthLimit | None = Field(None, alias="maxLength")
+    """Of one lease."""
+    horizon_s: LengthLimit | None = Field(None, alias="horizon")
+    """How far ahead it may book."""
+
+
+def _spec(limits: Mapping[str, int | None]) -> QuotaSpec:
+    return QuotaSpec.model_validate({name: _NO_LIMIT if n is None else n for name, n in limits.items()})
+
+
+def _of_projects(db: Reader) -> dict[str, QuotaSpec]:
+    return {project: _spec(limits) for project, limits in own_limits_by_project(db).items()}
+
+
+def _of_site(db: Reader) -> dict[str, QuotaSpec]:
+    return {SITE: _spec(limits)} if (limits := quotas.own_limits(db, None)) else {}
+
+
+def _set(work: Work, declared: Declaration[QuotaSpec], spec: QuotaSpec | None = None) -> None:
+    project = find_project(work.tx, work.caller, declared.name) if declared.kind is KIND else None
+    values = {name: SITE if value is None else value for name, value in spec or declared.spec}
+    quotas.apply_change(work.tx, project, QuotaChange.model_validate(values))
+
+
+_clear = partial(_set, spec=QuotaSpec())
+
+KIND = Kind("Quota", QuotaSpec, _of_projects, _set, _clear)
+SITE_KIND = Kind("SiteQuota", QuotaSpec, _of_site, _set, _clear, names=Literal["site"])

@@ -1,0 +1,107 @@
+"""Planning, applying and exporting."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import JsonValue
+from pydantic_core import to_json
+
+from moorage.core.errors import Conflict
+from moorage.manifests import reading
+from moorage.manifests.formats import native
+from moorage.manifests.kind import Work
+from moorage.manifests.problems import Findings
+from moorage.manifests.registry import KINDS
+from moorage.manifests.validation import Spec
+from moorage.services import declarations
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.wire.manifests import Change, Commitment, Difference, Plan, Submission
+
+
+def preview(site: Site, caller: Caller, submission: Submission) -> Plan:
+    return _run(site, caller, submission, commit=False)
+
+
+def commit(site: Site, caller: Caller, commitment: Commitment) -> Plan:
+    return _run(site, caller, commitment, commit=True, confirmed=commitment.confirmed)
+
+
+def export(site: Site, caller: Caller, kind: str | None) -> list[dict[str, JsonValue]]:
+    with declarations.reading(site, caller) as db:
+        return [
+            native.document_of(each, name, spec)
+            for each in ([native.find_kind(kind, KINDS)] if kind else KINDS)
+            for name, spec in sorted(each.current(db).items())
+        ]
+
+
+def _run(
+    site: Site, caller: Caller, submission: Submission, *, commit: bool, confirmed: str | None = None
+) -> Plan:
+    # Reading is slow, so it is done before the lock is taken, and not for just anybody.
+    declarations.authorise(caller)
+    findings = Findings()
+    wanted = reading.read(submission, findings)
+    with declarations.writing(site, caller, preview=not commit) as transaction:
+        work = Work(**vars(transaction), findings=findings)
+        for declaration in reversed(wanted) if submission.delete else wanted:
+            (work.remove if submission.delete else work.put)(declaration)
+        for finish in dict.fromkeys(step for kind in KINDS if kind in work.before for step in kind.finish):
+            finish(work)
+        findings.require_none()
+        plan = _plan(work)
+        if confirmed is not None and confirmed != plan.digest:
+            raise Conflict(
+                "plan.stale",
+                "Things have changed since the plan was made, and it would now do something else.",
+                "Nothing was changed. Run the command again to see the new plan.",
+            )
+        return plan
+
+
+def _plan(work: Work) -> Plan:
+    changes = list(_changes(work))
+    bookings = declarations.effects_on_bookings(work)
+    return Plan(
+        changes=changes,
+        warnings=list(dict.fromkeys(work.findings.warnings)),
+        hosts=work.hosts,
+        bookings=bookings,
+        uploads=work.uploads,
+        digest=hashlib.sha256(to_json([changes, work.hosts, bookings])).hexdigest(),
+        committed=not work.preview,
+    )
+
+
+def _changes(work: Work) -> Iterator[Change]:
+    for kind in (kind for kind in KINDS if kind in work.before):
+        before, after = work.before[kind], kind.current(work.tx)
+        for name in sorted(before.keys() | after.keys()):
+            old, new = before.get(name), after.get(name)
+            if old != new:
+                gone = new is None or (kind.name, name) in work.removed
+                yield Change(
+                    action="create" if old is None else "delete" if gone else "update",
+                    kind=kind.name,
+                    name=name,
+                    fields=_differences(old, new),
+                )
+
+
+def _differences(old: Spec | None, new: Spec | None) -> list[Difference]:
+    was, now = (dict(_leaves(native.fields_of(spec))) if spec else {} for spec in (old, new))
+    return [
+        Difference(field=name, old=was.get(name), new=now.get(name))
+        for name in now | was
+        if was.get(name) != now.get(name)
+    ]
+
+
+def _leaves(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, JsonValue]]:
+    for name, value in fields.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

@@ -1,0 +1,18 @@
+"""Every kind and format. To add one, write its module and give it a line here."""
+
+from typing import Any
+
+from moorage.manifests.formats import native
+from moorage.manifests.kind import Format, Kind
+from moorage.manifests.kinds import image, project, quota
+
+KINDS: tuple[Kind[Any], ...] = (
+    project.KIND,
+    quota.SITE_KIND,
+    quota.KIND,
+    image.KIND,
+)
+"""Each may refer to those above it: they are made in this order, and deleted in the reverse."""
+
+FORMATS: tuple[Format, ...] = (native.FORMAT,)
+"""The first that claims a document reads it."""

@@ -1,0 +1,99 @@
+"""Carrying out declarations: in one transaction or not at all, and with every booking that they touch named."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from moorage.core.claims import Claim
+from moorage.core.host import Fleet
+from moorage.services.access import Caller
+from moorage.services.quotas import own_limits
+from moorage.services.site import Site
+from moorage.store.hosts import HostRecord, hosts
+from moorage.store.identity import projects
+from moorage.store.leases import leases
+from moorage.store.transactions import Reader as Reader
+from moorage.store.transactions import Writer
+from moorage.store.vms import vms
+from moorage.wire.manifests import BookingEffect
+
+
+@dataclass(frozen=True)
+class Transaction:
+    site: Site
+    caller: Caller
+    tx: Writer
+    preview: bool
+    """All will be undone. Nothing outside the database may be changed either way, but in `after_commit`."""
+    fleet_before: Fleet
+    after_commit: list[Callable[[], None]] = field(default_factory=list)
+
+
+def authorise(caller: Caller) -> None:
+    caller.require_admin("apply, compare or export declarations")
+
+
+@contextmanager
+def reading(site: Site, caller: Caller) -> Iterator[Reader]:
+    authorise(caller)
+    with site.store.read() as db:
+        yield db
+
+
+@contextmanager
+def writing(site: Site, caller: Caller, *, preview: bool) -> Iterator[Transaction]:
+    """A preview does the same work as a commit, so the two cannot disagree."""
+    authorise(caller)
+    with site.store.write(caller.name) as tx, tx.attempt(keep=not preview):
+        transaction = Transaction(site, caller, tx, preview, dict(tx.fleet))
+        yield transaction
+    if not preview:
+        for step in transaction.after_commit:
+            step()
+
+
+def project_names(db: Reader) -> list[str]:
+    return [project.name for project in projects.find(db)]
+
+
+def own_limits_by_project(db: Reader) -> dict[str, dict[str, int | None]]:
+    return {project.name: own for project in projects.find(db) if (own := own_limits(db, project))}
+
+
+def enrolled_hosts(db: Reader) -> dict[str, HostRecord]:
+    return {host.name: host for host in hosts.find(db, removed=False)}
+
+
+def effects_on_bookings(transaction: Transaction) -> list[BookingEffect]:
+    """Read from the ledger, so that no kind of declaration has to report its own."""
+    tx, before = transaction.tx, transaction.fleet_before
+    old, new = _claims(before, tx.touched), _claims(tx.fleet, tx.touched)
+    effects = []
+    for was in old.values():
+        now = new.get(was.id, was)
+        moved = now.host_id != was.host_id or (now.amounts != was.amounts and not now.exclusive)
+        if not moved and now.trouble == was.trouble:
+            continue
+        noun, name = _holder(tx, was)
+        effects.append(
+            BookingEffect(
+                noun=noun,
+                name=name,
+                host=before[was.host_id].name,
+                outcome="degraded" if now.trouble else "moved" if moved else "restored",
+                moved_to=tx.fleet[now.host_id].name if moved else None,
+                reason=now.trouble,
+            )
+        )
+    return sorted(set(effects), key=lambda effect: (effect.host, effect.name, effect.model_dump_json()))
+
+
+def _claims(fleet: Fleet, host_ids: set[int]) -> dict[str, Claim]:
+    return {c.id: c for host_id in host_ids & fleet.keys() for c in fleet[host_id].claims if c.occupies}
+
+
+def _holder(tx: Writer, claim: Claim) -> tuple[str, str]:
+    if claim.lease_id:
+        return "lease", leases.get(tx, claim.lease_id).name
+    vm = vms.first(tx, seat_id=claim.id)
+    return ("VM", vm.name) if vm else ("claim", claim.id)
