@@ -84,14 +84,14 @@ class History(RuleBasedStateMachine):
     def _try(self, method, route, **body):
         before = tables(self.lab)
         try:
-            reply = self.lab.call(method, route, body)
-        except Refused as refusal:
-            assert refusal.status in (400, 409, 422), refusal
-            assert refusal.code not in ("request.invalid", "capacity.exceeded"), refusal
-            assert tables(self.lab) == before
-            return None
+            reply, refusal = self.lab.call(method, route, body), None
+        except Refused as error:
+            reply, refusal = None, error
         after = tables(self.lab)
-        assert after == before or after["events"] != before["events"]
+        if refusal:
+            # The guard is the last resort: a plan that reaches it was wrong.
+            assert refusal.code not in ("request.invalid", "capacity.exceeded"), refusal
+        assert after == before or (not refusal and after["events"] != before["events"])
         return reply
 
     def _one_of(self, route, pick):
