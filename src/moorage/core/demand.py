@@ -1,25 +1,15 @@
 """A shape, made concrete for one host: defaults are filled in, and devices are named by their pools."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from moorage.core.aliases import Affinity as Affinity
 from moorage.core.inventory import Inventory
-from moorage.core.pools import DEDICATED, Pool, Resource
+from moorage.core.pools import CARDS, DEDICATED, Pool, Resource
 from moorage.core.request import Align, Request, Shape
 
 MOST_CORES_PER_GPU = 4
 MOST_MIB_PER_CORE = 4096
 DEFAULT_DISK_GIB = 20
-
-
-class Affinity(StrEnum):
-    """Where a device may be, seen from the guest's nodes. The names are Nova's."""
-
-    REQUIRED = "required"
-    SOCKET = "socket"
-    LEGACY = "legacy"
-    """On one of them, or on no known node."""
-    PREFERRED = "preferred"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,20 +49,17 @@ def block_mib(page_size_kib: int | None) -> int:
 
 
 def demand_of(shape: Shape, inventory: Inventory, gpu_models: tuple[str, ...]) -> Demand:
-    cores = shape.cores or max(_default_cores(shape, inventory), shape.numa_nodes or 1)
+    wants = _wants(shape, inventory, gpu_models)
+    gpus = sum(want.count for want in wants if any(pool.resource is Resource.GPUS for pool in want.pools))
+    cores = shape.cores or max(_default_cores(gpus, inventory), shape.numa_nodes or 1)
     memory_mib = shape.memory_mib or _default_memory_mib(shape, inventory, cores)
     block = block_mib(shape.page_size_kib)
-    gpu_pools = tuple(
-        pool
-        for pool in inventory.capacity
-        if pool.resource is Resource.GPUS and inventory.kinds[pool.variant].model in gpu_models
-    )
     return Demand(
         cores=cores,
         memory_mib=memory_mib,
         page_size_kib=shape.page_size_kib,
         core_resources=(Resource.ISOLATED_CORES,) if shape.isolated else DEDICATED,
-        wants=(Want(shape.gpus, gpu_pools, "GPUs"),) if shape.gpus else (),
+        wants=wants,
         cells=tuple(
             CellDemand(cell_cores, blocks * block)
             for cell_cores, blocks in zip(
@@ -93,14 +80,25 @@ def disk_gib_of(request: Request, inventory: Inventory) -> int:
     return max(1, request.image_gib, min(DEFAULT_DISK_GIB, inventory.disk_gib // 8))
 
 
+def _wants(shape: Shape, inventory: Inventory, gpu_models: tuple[str, ...]) -> tuple[Want, ...]:
+    """A filter on `gpu_model` binds the GPUs that an alias takes too."""
+    kinds = {pool: inventory.kinds[pool.variant] for pool in inventory.capacity if pool.resource in CARDS}
+    kinds = {pool: kind for pool, kind in kinds.items() if not kind.gpu or kind.model in gpu_models}
+    wants = [Want(shape.gpus, tuple(pool for pool, kind in kinds.items() if kind.gpu), "GPUs")]
+    for ask in shape.devices:
+        pools = tuple(pool for pool, kind in kinds.items() if ask.alias.accepts(kind))
+        wants.append(Want(ask.count, pools, f"{ask.alias.name} devices", ask.alias.numa_policy))
+    return tuple(want for want in wants if want.count)
+
+
 def _even(amount: int, parts: int) -> list[int]:
     return [amount // parts + (part < amount % parts) for part in range(parts)]
 
 
-def _default_cores(shape: Shape, inventory: Inventory) -> int:
+def _default_cores(gpus: int, inventory: Inventory) -> int:
     """Never more than the GPUs' share of the host, so that no default leaves a GPU without cores."""
     share = inventory.core_count // max(1, inventory.gpu_count)
-    return max(1, shape.gpus * min(MOST_CORES_PER_GPU, share))
+    return max(1, gpus * min(MOST_CORES_PER_GPU, share))
 
 
 def _default_memory_mib(shape: Shape, inventory: Inventory, cores: int) -> int:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from moorage.core.aliases import Alias
+
 PAGE_SIZES_KIB: dict[Literal["2M", "1G"], int] = {"2M": 2048, "1G": 1024 * 1024}
 
 
@@ -13,6 +15,13 @@ class Align(StrEnum):
     NODE = "node"
     SOCKET = "socket"
     ANY = "any"
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceAsk:
+    alias: Alias
+    """As it was when it was asked for, so that a later change of the alias alters no booking."""
+    count: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +38,7 @@ class Shape:
     """Split evenly over exactly this many nodes."""
     most_nodes: int | None = None
     """Set once the shape is placed, so that a move never spreads it further."""
+    devices: tuple[DeviceAsk, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,13 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "aliases",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("any_of", sa.Text(), nullable=False),
+        sa.Column("numa_policy", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_aliases"),
+    )
+    op.create_table(
         "events",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("time", sa.BigInteger(), nullable=False),
@@ -97,6 +104,13 @@ def upgrade() -> None:
         sa.Column("epoch", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
+    )
+    op.create_table(
+        "host_devices",
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_host_devices_host_id"),
+        sa.PrimaryKeyConstraint("host_id", name="pk_host_devices"),
     )
     op.create_table(
         "outages",
