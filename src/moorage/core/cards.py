@@ -78,6 +78,11 @@ class Card:
             Resource.GPUS if self.kind.gpu else Resource.DEVICES, self.functions[0].node, self.kind.key
         )
 
+    def is_among(self, cards: Mapping[Unit, "Card"]) -> bool:
+        """Whether the same functions are still one unit, whatever has become of its kind."""
+        now = cards.get(self.unit)
+        return now is not None and [f.address for f in now.functions] == [f.address for f in self.functions]
+
     def excludes(self, device: Device) -> bool:
         """Whether the card and the device cannot serve different guests."""
         return any(

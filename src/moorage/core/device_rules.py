@@ -23,7 +23,10 @@ KEYS = (
 )
 """Nova keeps any other key as a tag that selects nothing."""
 
-_FLAGS = dict.fromkeys("1 t true on y yes".split(), True) | dict.fromkeys("0 f false off n no".split(), False)
+_FLAGS = {
+    **dict.fromkeys(("1", "t", "true", "on", "y", "yes"), True),
+    **dict.fromkeys(("0", "f", "false", "off", "n", "no"), False),
+}
 
 
 @dataclass(frozen=True, slots=True)

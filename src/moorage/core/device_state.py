@@ -1,5 +1,6 @@
 """What the service remembers about a host's devices, beyond the hardware itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from moorage.core.cards import Card
@@ -36,6 +37,11 @@ class DeviceState:
         return DevicePolicy(
             rules if self.rules_on else None, self.inherited.report_in_placement if report is None else report
         )
+
+    def newly_spent(self, bound: Iterable[Card]) -> list[Card]:
+        known = {card.unit for card in self.spent}
+        fresh = (card for card in bound if card.kind.one_time_use and card.unit not in known)
+        return sorted(fresh, key=lambda card: card.address)
 
 
 UNTOUCHED = DeviceState()
