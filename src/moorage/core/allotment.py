@@ -1,13 +1,14 @@
 """How a host divides its cores and memory between itself and its guests."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import chain, repeat
 from typing import NamedTuple
 
 from moorage.core.pools import Amounts, Pool
+from moorage.core.sizes import size_text
 from moorage.core.topology import Core, Machine, Node
 
 
@@ -38,6 +39,10 @@ class PagePool(NamedTuple):
     @property
     def key(self) -> tuple[int, int]:
         return self.node, self.size_kib
+
+    @property
+    def mib(self) -> int:
+        return self.pages * self.size_kib // 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +79,9 @@ def allot(machine: Machine, division: Division = UNDIVIDED) -> Allotment:
     guest_mib: dict[tuple[int, int | None], int] = {}
     for node in worker_nodes(machine):
         pools = page_pools(node, division)
-        guest_mib[node.id, None] = max(0, spare_mib(node, division))
+        ordinary_mib = max(0, node.memory_mib - sum(pool.mib for pool in pools))
+        kept_mib = dict(division.platform_mib).get(node.id, default_platform_mib(node.memory_mib, ordinary_mib))
+        guest_mib[node.id, None] = max(0, ordinary_mib - kept_mib)
         guest_mib |= {(node.id, p.size_kib): max(0, p.pages - p.kept) * p.size_kib // 1024 for p in pools}
     return Allotment(functions, guest_mib, dict(division.ceilings))
 
@@ -119,7 +126,9 @@ def deal(machine: Machine, counts: Counts, held: Functions) -> Functions:
     return {core: dealt[core] for core in machine.cores}
 
 
-def with_functions(division: Division, functions: Functions) -> Division:
+def with_functions(division: Division, machine: Machine, functions: Functions) -> Division:
+    if functions == default_functions(machine):
+        return replace(division, cores=())
     aside = ((core.cpus[0], use) for core, use in functions.items() if use is not CpuFunction.APPLICATION)
     return replace(division, cores=tuple(aside))
 
@@ -129,11 +138,12 @@ def page_pools(node: Node, division: Division = UNDIVIDED) -> list[PagePool]:
     return list({pool.size_kib: pool for pool in (*found, *division.pages) if pool.node == node.id}.values())
 
 
-def spare_mib(node: Node, division: Division) -> int:
-    """What huge pages and the platform leave of a node. Negative when they do not fit."""
-    ordinary_mib = node.memory_mib - sum(p.pages * p.size_kib // 1024 for p in page_pools(node, division))
-    default = default_platform_mib(node.memory_mib, max(0, ordinary_mib))
-    return ordinary_mib - dict(division.platform_mib).get(node.id, default)
+def pages_in(pools: Iterable[PagePool], key: tuple[int, int]) -> int:
+    return sum(pool.pages for pool in pools if pool.key == key)
+
+
+def page_size_text(size_kib: int) -> str:
+    return f"{size_kib}K" if size_kib < 1024 else size_text(size_kib // 1024)
 
 
 def default_platform_mib(node_mib: int, ordinary_mib: int) -> int:

@@ -1,0 +1,216 @@
+"""Defining profiles and declaring hosts. Within one write, put and delete in any order, and then `settle`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Literal
+
+from moorage.core import goals, rollout
+from moorage.core.errors import Invalid, not_found
+from moorage.core.profiles import Catalog, Declaration, Part, Problem, Profile, merged
+from moorage.core.rollout import Stage, Standing
+from moorage.core.words import listed
+from moorage.services import repairs, sync, tuning
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store.hosts import HostRecord, hosts
+from moorage.store.profiles import declarations, profiles, standings
+from moorage.store.transactions import Reader, Writer
+from moorage.wire import profiles as wire
+
+
+def all_profiles(db: Reader) -> list[Profile]:
+    return profiles.find(db)
+
+
+def all_declarations(db: Reader) -> list[Declaration]:
+    return declarations.find(db)
+
+
+def put_profile(tx: Writer, profile: Profile) -> bool:
+    """Like the three below, returns whether anything changed."""
+    old = profiles.first(tx, name=profile.name)
+    if old == profile:
+        return False
+    (profiles.save if old else profiles.add)(tx, profile)
+    verb = "changed" if old else "added"
+    tx.record(f"profile.{verb}", profile.name, f"Profile {profile.name} was {verb}.", old=old, new=profile)
+    return True
+
+
+def delete_profile(tx: Writer, name: str) -> bool:
+    if old := profiles.first(tx, name=name):
+        profiles.delete(tx, name=name)
+        tx.record("profile.deleted", name, f"Profile {name} was deleted.", old=old)
+    return old is not None
+
+
+def put_declaration(tx: Writer, declaration: Declaration) -> bool:
+    """Also puts back a mode or property of the declaration's that has since been changed by hand."""
+    name = declaration.name
+    old = declarations.first(tx, name=name)
+    if old != declaration:
+        (declarations.save if old else declarations.add)(tx, declaration)
+        tx.record("host.declared", name, f"Host {name} was declared.", old=old, new=declaration)
+    return _impose(tx, old, declaration) or old != declaration
+
+
+def delete_declaration(tx: Writer, name: str) -> bool:
+    """The host stays enrolled and keeps its mode. It loses the declaration's profile and properties."""
+    if old := declarations.first(tx, name=name):
+        declarations.delete(tx, name=name)
+        tx.record("host.undeclared", name, f"Host {name} is no longer declared.", old=old)
+        _impose(tx, old, Declaration(name))
+    return old is not None
+
+
+def welcome(site: Site, tx: Writer, host_id: int) -> None:
+    """Give a host that has just joined what was waiting for it. It is empty, so it need not wait for a turn."""
+    if declaration := declarations.first(tx, name=tx.fleet[host_id].name):
+        _impose(tx, None, declaration)
+    tuning.reconcile(site, tx, host_id, out_of_turn=True)
+
+
+def _impose(tx: Writer, old: Declaration | None, new: Declaration) -> bool:
+    was = hosts.first(tx, name=new.name, removed=False)
+    if was is None:
+        return False
+    kept = {key: value for key, value in was.properties.items() if old is None or key not in old.properties}
+    now = replace(was, mode=new.mode or was.mode, properties={**kept, **new.properties})
+    if now != was:
+        hosts.save(tx, now)
+        tx.touch(now.id)
+        pairs = {"mode": (was.mode, now.mode), "properties": (was.properties, now.properties)}
+        values = {field: {"old": a, "new": b} for field, (a, b) in pairs.items() if a != b}
+        tx.record("host.changed", now.name, f"Host {now.name} was changed: {', '.join(values)}.", None, **values)
+    return now != was
+
+
+def settle(site: Site, tx: Writer) -> list[wire.HostPlan]:
+    """Check all that was put and deleted, and set the hosts on their way. Lists those whose wishes changed."""
+    catalog = tuning.load_catalog(tx)
+    problems = list(catalog.problems())
+    faulty = {problem.name for problem in problems if problem.kind == "profile"}
+    usable = {name: replace(p, where=None) if name in faulty else p for name, p in catalog.profiles.items()}
+    records = hosts.find(tx, removed=False)
+    changed = _rewished(tx, replace(catalog, profiles=usable), records)
+    if problems := [*problems, *_misfits(tx, catalog, changed)]:
+        raise Invalid(
+            "profile.invalid",
+            "\n".join(problem.message for problem in problems),
+            f"Nothing was changed. {problems[0].hint}",
+            {"problems": [asdict(problem) for problem in problems]},
+        )
+
+    # Every host shrinks before any lease moves, so that none moves to a host which it must leave again.
+    for standing in changed:
+        tuning.advance(tx, catalog, standing.host_id, may_start=False)
+    moves = {s.host_id: repairs.repair(site, tx, s.host_id) for s in changed}
+    for record in records:
+        if record.revision == tx.revision and record.id not in moves:
+            repairs.repair(site, tx, record.id)  # Its mode or properties changed.
+    before = {record.id: record for record in records}
+    plans = []
+    for host_id, affected in moves.items():
+        tuning.advance(tx, catalog, host_id, may_start=tuning.free_turns(site, tx) > 0)
+        plans.append(_plan(tx, before[host_id], affected))
+    return plans
+
+
+def _rewished(db: Reader, catalog: Catalog, records: Sequence[HostRecord]) -> list[Standing]:
+    known = {standing.host_id: standing for standing in standings.find(db)}
+    changed = []
+    for record in records:
+        old = known.get(record.id) or Standing(record.id)
+        names, settings = tuning.wishes(db, catalog, record)
+        if (names, settings) != (old.profiles, old.settings):
+            changed.append(replace(old, profiles=names, settings=settings))
+    return changed
+
+
+def _misfits(db: Reader, catalog: Catalog, changed: Sequence[Standing]) -> Iterator[Problem]:
+    """A fault that many hosts share is told once, of the strongest layer that divides them."""
+    found: dict[tuple[Literal["profile", "host"], str, str, str, str], list[str]] = defaultdict(list)
+    for standing in changed:
+        host = db.fleet[standing.host_id]
+        own = (catalog.declarations.get(host.name) or Declaration(host.name)).overrides
+        for fault in goals.misfits(host.inventory.machine, standing.settings):
+            what = (fault.code, fault.message, fault.hint)
+            if own.processors or own.memory:
+                found["host", host.name, *what].append(host.name)
+            else:
+                found["profile", standing.profiles[-1], *what].append(host.name)
+    for (kind, name, code, message, hint), names in found.items():
+        subject = f"Host {name}" if kind == "host" else f"Profile {name} does not fit {listed(names)}"
+        yield Problem(kind, name, code, f"{subject}: {message}.", hint)
+
+
+def _plan(db: Reader, before: HostRecord, affected: Sequence[repairs.Affected]) -> wire.HostPlan:
+    host, state = db.fleet[before.id], tuning.state_of(db, before.id)
+    status = sync.describe(db, host, state.record, state.standing)
+    untouched = status.stage in (Stage.READ_ONLY, Stage.HELD)
+    wanted = before.division if untouched else sync.wanted_division(host, state.record, state.standing)
+    moved = [wire.Move(lease=sync.name_of(db, a.claim), to=a.moved_to) for a in affected if a.moved_to]
+    verdict, summary = _verdict(status, moved, down=host.down)
+    old, new = (goals.divided(host.inventory, division).cpus for division in (before.division, wanted))
+    differences = rollout.differences(host.inventory, before.division, wanted)
+    return wire.HostPlan(
+        host=host.name,
+        profiles=status.profiles,
+        before={use.value: cpus for use, cpus in old.items()},
+        after={use.value: cpus for use, cpus in new.items()},
+        pages=[str(difference) for difference in differences if difference.part is Part.MEMORY],
+        verdict=verdict,
+        moved=moved,
+        waits_for=status.leases,
+        until=status.until,
+        kernel_arguments=status.kernel_arguments,
+        summary=summary,
+    )
+
+
+def _verdict(status: wire.Sync, moved: Sequence[wire.Move], *, down: bool) -> tuple[wire.Verdict, str]:
+    stopped: dict[Stage, wire.Verdict] = {Stage.WAITING: "waits", Stage.READ_ONLY: "read_only", Stage.HELD: "held"}
+    if status.stage in stopped:
+        return stopped[status.stage], status.summary
+    if status.kernel_arguments:
+        return "needs_reboot", f"Needs a reboot with the kernel arguments {' '.join(status.kernel_arguments)}"
+    later = down and status.stage is Stage.QUEUED
+    if moved:
+        moves = listed([f"{move.lease} to {move.to}" for move in moved])
+        return "applies_after_moves", f"Applies after moving {moves}{', once the host is back' * later}."
+    return "applies_now", status.summary if later else "Applies now."
+
+
+def list_profiles(site: Site, caller: Caller) -> list[wire.Profile]:
+    caller.require_admin("read profiles")
+    with site.store.read() as db:
+        catalog = tuning.load_catalog(db)
+        reached: dict[str, dict[str, Stage]] = defaultdict(dict)
+        for standing in standings.find(db):
+            if host := db.fleet.get(standing.host_id):
+                for name in standing.profiles:
+                    reached[name][host.name] = standing.stage
+        awaited: dict[str, list[str]] = defaultdict(list)
+        for absent in sorted(catalog.declarations.keys() - {host.name for host in db.fleet.values()}):
+            for profile in catalog.lineage(catalog.declarations[absent].profile):
+                awaited[profile.name].append(absent)
+    return [
+        wire.Profile(
+            name=name,
+            base=profile.base,
+            where=profile.where,
+            settings=profile.settings,
+            merged=merged(layer.settings for layer in catalog.lineage(name)),
+            hosts=reached[name],
+            awaited=awaited[name],
+        )
+        for name, profile in catalog.profiles.items()
+    ]
+
+
+def show_profile(site: Site, caller: Caller, name: str) -> wire.Profile:
+    known = {profile.name: profile for profile in list_profiles(site, caller)}
+    if name not in known:
+        raise not_found("profile", name, known)
+    return known[name]
