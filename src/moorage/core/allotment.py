@@ -80,7 +80,9 @@ def allot(machine: Machine, division: Division = UNDIVIDED) -> Allotment:
     for node in worker_nodes(machine):
         pools = page_pools(node, division)
         ordinary_mib = max(0, node.memory_mib - sum(pool.mib for pool in pools))
-        kept_mib = dict(division.platform_mib).get(node.id, default_platform_mib(node.memory_mib, ordinary_mib))
+        kept_mib = dict(division.platform_mib).get(
+            node.id, default_platform_mib(node.memory_mib, ordinary_mib)
+        )
         guest_mib[node.id, None] = max(0, ordinary_mib - kept_mib)
         guest_mib |= {(node.id, p.size_kib): max(0, p.pages - p.kept) * p.size_kib // 1024 for p in pools}
     return Allotment(functions, guest_mib, dict(division.ceilings))
@@ -152,6 +154,3 @@ def default_platform_mib(node_mib: int, ordinary_mib: int) -> int:
     The share grows with the node because page tables and QEMU's own memory grow with the guests.
     """
     return min(ordinary_mib, max(node_mib // 50, min(1024, ordinary_mib // 4)))
-
-
-default_allotment = allot

@@ -47,7 +47,14 @@ def _renumber(tx: Writer, before: Host, record: HostRecord) -> None:
     change = renumbering.renumber(before, record.division, record.machine)
     hosts.save(tx, replace(record, division=change.division))
     ledger.rename(tx, before, change.units)
-    vms.save(tx, *(replace(vm, layout=change.layout(vm.layout)) for vm in vms.find(tx, host_id=record.id) if vm.layout))
+    vms.save(
+        tx,
+        *(
+            replace(vm, layout=change.layout(vm.layout))
+            for vm in vms.find(tx, host_id=record.id)
+            if vm.layout
+        ),
+    )
     tx.touch(record.id)
 
 
@@ -59,7 +66,9 @@ def _record_change(tx: Writer, before: Host, after: Host) -> None:
     old, new = before.inventory, after.inventory
     lost = [f"{kind} {name}" for kind, name in old.pool_of if (kind, name) not in new.pool_of]
     gained = [f"{kind} {name}" for kind, name in new.pool_of if (kind, name) not in old.pool_of]
-    message = f"The hardware of {after.name} changed. It offers {new.core_count} cores and {new.gpu_count} GPUs."
+    message = (
+        f"The hardware of {after.name} changed. It offers {new.core_count} cores and {new.gpu_count} GPUs."
+    )
     tx.record("host.hardware_changed", after.name, message, lost=lost, gained=gained)
 
 
@@ -70,7 +79,9 @@ def accept(site: Site, caller: Caller, name: str, order: wire.Acceptance) -> wir
         host = find_host(tx.fleet, name)
         old = hosts.get(tx, host.id)
         if old.arrived is None:
-            raise Conflict("host.not_held", f"{host.name} is not held for review.", "There is nothing to accept.")
+            raise Conflict(
+                "host.not_held", f"{host.name} is not held for review.", "There is nothing to accept."
+            )
         hosts.save(tx, replace(old, machine=old.arrived, arrived=None, division=UNDIVIDED))
         if standing := standings.first(tx, host_id=host.id):
             standings.save(tx, Standing(host.id, standing.profiles, standing.settings))
@@ -82,4 +93,6 @@ def accept(site: Site, caller: Caller, name: str, order: wire.Acceptance) -> wir
             for a in affected
             if a.moved_to or a.claim.id in troubled
         }
-        return wire.Accepted(host=host.name, nodes=renumbering.node_ids(old.arrived), affected=list(hits.values()))
+        return wire.Accepted(
+            host=host.name, nodes=renumbering.node_ids(old.arrived), affected=list(hits.values())
+        )

@@ -82,7 +82,9 @@ def _impose(tx: Writer, old: Declaration | None, new: Declaration) -> bool:
         tx.touch(now.id)
         pairs = {"mode": (was.mode, now.mode), "properties": (was.properties, now.properties)}
         values = {field: {"old": a, "new": b} for field, (a, b) in pairs.items() if a != b}
-        tx.record("host.changed", now.name, f"Host {now.name} was changed: {', '.join(values)}.", None, **values)
+        tx.record(
+            "host.changed", now.name, f"Host {now.name} was changed: {', '.join(values)}.", None, **values
+        )
     return now != was
 
 
@@ -170,7 +172,11 @@ def _plan(db: Reader, before: HostRecord, affected: Sequence[repairs.Affected]) 
 
 
 def _verdict(status: wire.Sync, moved: Sequence[wire.Move], *, down: bool) -> tuple[wire.Verdict, str]:
-    stopped: dict[Stage, wire.Verdict] = {Stage.WAITING: "waits", Stage.READ_ONLY: "read_only", Stage.HELD: "held"}
+    stopped: dict[Stage, wire.Verdict] = {
+        Stage.WAITING: "waits",
+        Stage.READ_ONLY: "read_only",
+        Stage.HELD: "held",
+    }
     if status.stage in stopped:
         return stopped[status.stage], status.summary
     if status.kernel_arguments:
