@@ -43,7 +43,7 @@ def renumber(before: Host, division: Division, machine: Machine) -> Renumbering:
     held = {heirs[core]: use for core, use in goals.held_cores(before).items() if core in heirs}
     for unit in (unit for unit in before.bindings if unit.kind == "core"):
         core = old.cores.get(unit)
-        if core in heirs:
+        if core and core in heirs:
             units[unit] = core_unit(heirs[core])
         elif unit in present and present[unit] not in heirs.values():
             held[present[unit]] = CpuFunction.APPLICATION  # It was missing, and is back.

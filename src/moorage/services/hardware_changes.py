@@ -37,7 +37,8 @@ def follow(site: Site, tx: Writer, before: Host, old: HostRecord) -> list[repair
     if old.machine.cores != new.machine.cores:
         _renumber(tx, before, new)
     if old.machine != new.machine:
-        if not (new.division.pages and _without_pages(old.machine) == _without_pages(new.machine)):
+        ordered = tuning.state_of(tx, new.id).standing.order.pages
+        if not (ordered and _without_pages(old.machine) == _without_pages(new.machine)):
             _record_change(tx, before, tx.fleet[new.id])
         ledger.recount(tx, new.id)
     return tuning.reconcile(site, tx, new.id, out_of_turn=bool(old.arrived))

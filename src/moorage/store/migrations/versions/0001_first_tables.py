@@ -29,6 +29,15 @@ def upgrade() -> None:
     )
     op.create_index("ix_events_project_id", "events", ["project_id"])
     op.create_table(
+        "host_declarations",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=True),
+        sa.Column("properties", sa.Text(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=True),
+        sa.Column("overrides", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_host_declarations"),
+    )
+    op.create_table(
         "hosts",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -91,6 +100,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_private_properties"),
     )
     op.create_table(
+        "profiles",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("base", sa.Text(), nullable=True),
+        sa.Column("where", sa.Text(), nullable=True),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_profiles"),
+    )
+    op.create_table(
         "projects",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -112,6 +129,22 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_host_devices_host_id"),
         sa.PrimaryKeyConstraint("host_id", name="pk_host_devices"),
     )
+    op.create_table(
+        "host_standings",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("profiles", sa.Text(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("stage", sa.Text(), nullable=False),
+        sa.Column("order", sa.Text(), nullable=False),
+        sa.Column("serial", sa.BigInteger(), nullable=False),
+        sa.Column("ordered_at", sa.BigInteger(), nullable=False),
+        sa.Column("finding", sa.Text(), nullable=True),
+        sa.Column("originals", sa.Text(), nullable=False),
+        sa.Column("unconfirmed", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_host_standings_host_id"),
+        sa.PrimaryKeyConstraint("host_id", name="pk_host_standings"),
+    )
+    op.create_index("ix_host_standings_stage", "host_standings", ["stage"])
     op.create_table(
         "outages",
         sa.Column("seq", sa.Integer(), nullable=False),
