@@ -19,6 +19,7 @@ _LABELS = {
     "memory_mib": "--memory (in MiB)",
     "disk_gib": "--disk (in GiB)",
     "properties": "--property",
+    "devices": "--device",
 }
 
 

@@ -17,6 +17,9 @@ from moorage.core.sizes import parse_length_s, parse_size_mib
 
 def wish_options(
     gpus: Annotated[int | None, Option(metavar="N", help="GPUs, each passed through whole.")] = None,
+    device: Annotated[
+        list[str] | None, Option(metavar="ALIAS:N", help="Devices of an alias. May be repeated.")
+    ] = None,
     cores: Annotated[int | None, Option(metavar="N", help="Physical cores, with all their threads.")] = None,
     memory: Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512M or 200G.")] = None,
     disk: Annotated[str | None, Option(metavar="SIZE", help="The VM's disk, in whole GiB.")] = None,
@@ -42,6 +45,7 @@ def wish_options(
     """The fields of a `Wish`."""
     return {
         "gpus": gpus,
+        "devices": device or None,
         "cores": cores,
         "memory_mib": None if memory is None else parse_size_mib(memory),
         "disk_gib": None if disk is None else math.ceil(parse_size_mib(disk) / 1024),

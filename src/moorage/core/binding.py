@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from moorage.core import ledger
+from moorage.core import foreign, ledger
 from moorage.core.claims import Bindings, Claim, Holder
 from moorage.core.clock import Instant, iso
 from moorage.core.host import Host
@@ -28,12 +28,15 @@ def bind(host: Host, claim: Claim, now: Instant) -> Bindings | Blocked:
         if reason := _obstacle(host, claim, now):
             return Blocked(reason)
         source, holder = None, Holder(claim.id)
+        # The last holder may have let go in this very step, before the inventory or the claims could follow.
+        barred = {*foreign.users(host), *(card.unit for card in host.devices.spent)}
     else:
         source, holder = Holder(claim.parent_id), Holder(claim.parent_id, claim.id)
+        barred = set()
     wanted = Counter({pool: n for pool, n in claim.amounts.items() if pool.resource in (*DEDICATED, *CARDS)})
     bound = {}
     for unit, pool in host.inventory.pool_of.items():
-        if wanted[pool] and host.bindings.get(unit) == source:
+        if wanted[pool] and host.bindings.get(unit) == source and unit not in barred:
             wanted[pool] -= 1
             bound[unit] = holder
     return Blocked(_still_held(host)) if wanted.total() else bound

@@ -86,6 +86,7 @@ def calendar_of(
 ) -> Calendar:
     everything = (*inventory.capacity.values(), 1)
     takings = [(outage.start, outage.end, everything) for outage in outages]
+    single_use = inventory.single_use
     disks = []
     true_until = FOREVER
     for claim in claims:
@@ -98,6 +99,11 @@ def calendar_of(
                 end = end if end > terms.now else terms.now + OVERDUE_S
             taken = (*(claim.amounts.get(pool, 0) for pool in inventory.capacity), 1)
             takings.append((claim.start, end + terms.gap_s, everything if claim.exclusive else taken))
+            if single_use and not single_use.isdisjoint(claim.amounts):
+                # The whole host too, as a claim on it would spend the card.
+                spent = (claim.amounts.get(pool, 0) * (pool in single_use) for pool in inventory.capacity)
+                once = (*spent, 1)
+                takings += [(0, claim.start, once), (end + terms.gap_s, FOREVER + terms.gap_s, once)]
     return Calendar(
         Steps.of(everything, takings),
         Steps.of((inventory.disk_gib,), disks),

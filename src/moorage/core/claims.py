@@ -24,6 +24,8 @@ class Purpose(StrEnum):
     DISK = "disk"
     ALLOCATION = "allocation"
     """Made through the Placement API. Only its client knows what runs in it, and only its client ends it."""
+    FOREIGN = "foreign"
+    """Stands for a VM that was found running and is not Moorage's. It lasts while the VM is reported."""
 
 
 @dataclass(frozen=True, slots=True)

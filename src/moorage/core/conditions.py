@@ -48,7 +48,7 @@ def lasting(request: Request) -> list[Condition]:
                 "host.no_hypervisor", "cannot run VMs (see `moorage host show`)", lambda host: host.runs_vms
             )
         )
-    if request.runs_vm and request.shape and request.shape.gpus:
+    if request.runs_vm and request.shape and (request.shape.gpus or request.shape.devices):
         found.append(
             Condition(
                 "host.no_iommu",

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from moorage.core.demand import Affinity, CellDemand, Demand, Want
+from moorage.core.aliases import Affinity
+from moorage.core.demand import CellDemand, Demand, Want
 from moorage.core.inventory import Inventory
 from moorage.core.matching import apportion, match
 from moorage.core.pools import Amounts, Pool, added, memory_pool, nodes_of

@@ -7,6 +7,7 @@ from enum import StrEnum
 from moorage.core.calendar import Calendar, Terms, calendar_of
 from moorage.core.claims import Claim, ClaimState, Holder
 from moorage.core.clock import Window
+from moorage.core.device_state import UNTOUCHED, DeviceState
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
 
@@ -39,12 +40,17 @@ class Host:
     simulated: bool = False
     runs_vms: bool = True
     passes_devices: bool = True
+    devices: DeviceState = UNTOUCHED
     revision: int = 0
     _calendar: list[Calendar] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def down(self) -> bool:
         return self.fenced or not self.online
+
+    @property
+    def report_in_placement(self) -> bool:
+        return self.devices.policy.report_in_placement
 
     def calendar(self, terms: Terms) -> Calendar:
         for known in self._calendar:

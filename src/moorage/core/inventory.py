@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from moorage.core.allotment import UNDIVIDED, Allotment, CpuFunction, Division, allot
-from moorage.core.cards import Card, CardChoice, DeviceKind, choose_cards
+from moorage.core.cards import Card, CardChoice, DeviceKind, choose_cards, encumbered
+from moorage.core.device_rules import GPUS_ONLY, DevicePolicy
 from moorage.core.holdback import NO_HOLDBACK, Holdback
-from moorage.core.pools import DEDICATED, DISK, Amounts, Pool, Resource, Unit, memory_pool, total
+from moorage.core.pools import CARDS, DEDICATED, DISK, Amounts, Pool, Resource, Unit, memory_pool, total
 from moorage.core.topology import Core, Machine
 
 SHARED_VCPUS_PER_THREAD = 4
@@ -31,9 +32,17 @@ class Inventory:
 
     @classmethod
     def of(
-        cls, machine: Machine, division: Division = UNDIVIDED, holdback: Holdback = NO_HOLDBACK
+        cls,
+        machine: Machine,
+        division: Division = UNDIVIDED,
+        holdback: Holdback = NO_HOLDBACK,
+        devices: DevicePolicy = GPUS_ONLY,
     ) -> "Inventory":
-        return cls(machine, allot(machine, division), choose_cards(machine), holdback)
+        return cls(machine, allot(machine, division), choose_cards(machine, devices), holdback)
+
+    def beside(self, held: tuple[Card, ...], dirty: tuple[Card, ...]) -> "Inventory":
+        """Less the cards that these rule out."""
+        return replace(self, card_choice=encumbered(self.card_choice, held, dirty))
 
     @cached_property
     def applied(self) -> "Inventory":
@@ -71,6 +80,13 @@ class Inventory:
         """All but the disk, which is claimed apart because it outlasts a lease."""
         left = {pool: self.holdback.leaves(pool, amount) for pool, amount in self.gross.items()}
         return {pool: amount for pool, amount in left.items() if amount}
+
+    @cached_property
+    def single_use(self) -> frozenset[Pool]:
+        """Pools whose units do not come back by themselves, so that any two claims compete for them."""
+        return frozenset(
+            pool for pool in self.capacity if pool.resource in CARDS and self.kinds[pool.variant].one_time_use
+        )
 
     @cached_property
     def gross(self) -> Amounts:

@@ -1,6 +1,7 @@
 """The rules that every write of claims must pass.
 
 1. In each pool, at each instant, top-level claims sum to no more than the capacity, which is zero in an outage.
+   One-time-use devices are summed over all time.
 2. A whole-host claim overlaps no outage and no other top-level claim. Disks are exempt from both.
 3. Children lie inside their parent's window, and at each instant sum to no more than its amounts.
 4. Only a write that makes a violation worse is refused: hardware vanishes, and the repairs must pass.
@@ -41,6 +42,10 @@ def guard(before: Host, changed: Sequence[Claim], now: Instant) -> Breach | None
     """The first instant, from now on, at which writing these claims would make something worse."""
     old = [claim for claim in before.claims if any(claim.id == new.id for new in changed)]
     span = Window(min(c.start for c in (*old, *changed)), max(c.end for c in (*old, *changed))).from_(now)
+    if before.inventory.single_use:
+        overspent = _overspent(before.with_claims(changed))
+        for limit in overspent - _overspent(before):
+            return Breach(limit, span.start, overspent[limit])
     before = replace(before, claims=tuple(c for c in before.claims if c.window.overlaps(span)))
     after = before.with_claims(changed)
     for instant in _instants(span, before, after):
@@ -66,6 +71,11 @@ def displaced(host: Host, now: Instant, *, pending: bool = False) -> dict[str, B
         if claim.started or not breach:
             kept = kept.with_claims([claim])
     return losers
+
+
+def _overspent(host: Host) -> Counter[Limit]:
+    wanted, inventory = added(claim.amounts for claim in host.claims if claim.occupies), host.inventory
+    return +Counter({Limit(pool): wanted[pool] - inventory.capacity[pool] for pool in inventory.single_use})
 
 
 def _instants(span: Window, *hosts: Host) -> Iterator[Instant]:

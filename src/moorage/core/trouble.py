@@ -1,6 +1,6 @@
 """Which claims a host can no longer serve as they were booked, and why."""
 
-from moorage.core import conditions, ledger
+from moorage.core import conditions, foreign, ledger
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.clock import Instant, iso
 from moorage.core.host import Host
@@ -30,6 +30,8 @@ def _fault(host: Host, claim: Claim, now: Instant) -> str | None:
         f"{amount} of its {pool}" for pool, amount in claim.amounts.items() if pool.variant == MISSING
     ]:
         return f"{host.name} is missing {' and '.join(missing)}."
+    if clash := foreign.clash(host, claim):
+        return clash
     if claim.exclusive and host.inventory.gpu_count < claim.booked_gpus:
         return f"{host.name} offers {host.inventory.gpu_count} of the {claim.booked_gpus} GPUs that it had."
     if claim.promise and not claim.started:

@@ -101,13 +101,14 @@ def remove_host(site: Site, caller: Caller, name: str) -> None:
     caller.require_admin("remove a host")
     with site.store.write(caller.name) as tx:
         host = find_host(tx.fleet, name)
-        if booked := [claim for claim in host.claims if claim.occupies]:
+        own = [claim for claim in host.claims if claim.purpose is not Purpose.FOREIGN]
+        if booked := [claim for claim in own if claim.occupies]:
             raise Conflict(
                 "host.in_use",
                 f"{host.name} has {counted(len(booked), 'booking')}, now or to come.",
                 f"Release them. If the host is gone for good, `moorage host fence {host.name}` moves what can move.",
             )
-        if host.claims and not host.fenced:
+        if own and not host.fenced:
             raise Conflict(
                 "host.has_disks",
                 f"{host.name} keeps the disks of stopped VMs.",
@@ -116,7 +117,7 @@ def remove_host(site: Site, caller: Caller, name: str) -> None:
         for vm in vms.find(tx, host_id=host.id, deleted=False):
             journal.about_vm(tx, vm, "removed", f"is gone with its host {host.name}")
         vms.delete(tx, host_id=host.id)
-        ledger.commit(tx, [released(disk, tx.now) for disk in host.claims])
+        ledger.commit(tx, [released(claim, tx.now) for claim in host.claims])
         outages.delete(tx, host_id=host.id)
         hosts.update(tx, [host.id], removed=True, credential_hash=None)
         tx.touch(host.id)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from moorage.core import binding, ledger
 from moorage.core.claims import Bindings, Claim, ClaimState
@@ -9,9 +10,10 @@ from moorage.core.clock import iso
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict
 from moorage.core.host import Host
-from moorage.core.pools import nodes_of
+from moorage.core.pools import Unit, nodes_of
 from moorage.services import journal, quotas
 from moorage.store.claims import BindingRecord, bindings, claims
+from moorage.store.devices import put_state
 from moorage.store.transactions import Writer
 
 
@@ -66,9 +68,30 @@ def bind(tx: Writer, host: Host, units: Bindings) -> None:
             bindings.delete(
                 tx, host_id=host.id, kind=kind, unit=name, claim_id=holder.claim_id, child_id=None
             )
-    bindings.add(tx, *(BindingRecord(host.id, *unit, *holder) for unit, holder in units.items()))
-    if units:
+    cards = host.inventory.cards
+    bindings.add(
+        tx, *(BindingRecord(host.id, *unit, *holder, cards.get(unit)) for unit, holder in units.items())
+    )
+    spent = host.devices.newly_spent(cards[unit] for unit in host.bindings.keys() | units if unit in cards)
+    if spent:
+        put_state(tx, host.id, replace(host.devices, spent=(*host.devices.spent, *spent)))
+    if units or spent:
         tx.touch(host.id)
+
+
+def unbind(tx: Writer, host_id: int, units: Sequence[Unit]) -> None:
+    """For units that a foreign VM has stopped using. Every other claim keeps its units to its end."""
+    for kind, name in units:
+        bindings.delete(tx, host_id=host_id, kind=kind, unit=name)
+    tx.touch(host_id)
+
+
+def amend(tx: Writer, host_id: int, changed: Sequence[Claim]) -> None:
+    """Write claims that follow facts on a host, which the guard cannot refuse. `repair` deals with the losers."""
+    known = {claim.id for claim in tx.fleet[host_id].claims}
+    claims.add(tx, *(claim for claim in changed if claim.id not in known))
+    claims.save(tx, *(claim for claim in changed if claim.id in known))
+    tx.touch(host_id)
 
 
 def recount(tx: Writer, host_id: int) -> None:

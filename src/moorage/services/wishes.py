@@ -7,7 +7,7 @@ from moorage.core.demand import block_mib
 from moorage.core.errors import Invalid
 from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
 from moorage.core.sizes import size_text
-from moorage.services import properties
+from moorage.services import aliases, properties
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.store.transactions import Reader
@@ -20,6 +20,7 @@ LEAST_MEMORY_MIB = 16
 
 _SHAPE_OPTIONS = {
     "gpus": "--gpus",
+    "devices": "--device",
     "cores": "--cores",
     "memory_mib": "--memory",
     "hugepages": "--hugepages",
@@ -53,7 +54,7 @@ def request_of(db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None
             f"Ask for --disk {image_gib}G or more.",
         )
     return Request(
-        shape=None if wish.hosts else _shape(wish),
+        shape=None if wish.hosts else _shape(db, wish),
         count=wish.hosts or wish.count or 1,
         where=where,
         on=tuple(dict.fromkeys(find_host(db.fleet, name).name for name in wish.on)),
@@ -62,7 +63,7 @@ def request_of(db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None
     )
 
 
-def _shape(wish: Wish) -> Shape:
+def _shape(db: Reader, wish: Wish) -> Shape:
     page_size_kib = PAGE_SIZES_KIB[wish.hugepages] if wish.hugepages else None
     block, nodes = block_mib(page_size_kib), wish.numa_nodes or 1
     if wish.memory_mib and wish.memory_mib % block:
@@ -94,6 +95,7 @@ def _shape(wish: Wish) -> Shape:
         isolated=wish.isolated,
         align=Align(wish.align or Align.FEWEST),
         numa_nodes=wish.numa_nodes,
+        devices=aliases.resolve(db, wish.devices),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from moorage.core.cards import Card
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant, Window
 from moorage.core.pools import Amounts, Pool
@@ -36,6 +37,8 @@ class BindingRecord:
     unit: str
     claim_id: str
     child_id: str | None
+    card: Card | None = None
+    """A device as it was when it was bound, which outlasts its leaving the machine or the rules."""
 
 
 claims = Rows(
@@ -85,6 +88,7 @@ bindings = Rows(
         sa.Column("unit", sa.Text, primary_key=True),
         sa.Column("claim_id", sa.Text, sa.ForeignKey("claims.id"), nullable=False, index=True),
         sa.Column("child_id", sa.Text, sa.ForeignKey("claims.id"), index=True),
+        sa.Column("card", Json(Card, shared=True)),
     ),
     key="child_id",
 )

@@ -5,16 +5,20 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
+from moorage.core.cards import Card
 from moorage.core.claims import Bindings, Claim, Holder
 from moorage.core.clock import Window
+from moorage.core.device_state import UNTOUCHED, DeviceState
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
 from moorage.store.claims import LIVE, bindings, claims
+from moorage.store.devices import host_devices
 from moorage.store.hosts import HostRecord, changed_since, outages
 from moorage.store.rows import Db
 
 _inventory = functools.lru_cache(maxsize=16_384)(Inventory.of)
+_beside = functools.lru_cache(maxsize=4096)(Inventory.beside)
 
 
 class FleetCache:
@@ -40,8 +44,12 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
     for claim in claims.find(db, host_id=ids, state=LIVE):
         claimed[claim.host_id].append(claim)
     bound: dict[int, Bindings] = defaultdict(dict)
+    cards: dict[int, list[Card]] = defaultdict(list)
     for row in bindings.find(db, host_id=ids):
         bound[row.host_id][Unit(row.kind, row.unit)] = Holder(row.claim_id, row.child_id)
+        if row.card:
+            cards[row.host_id].append(row.card)
+    states = {row.host_id: row.state for row in host_devices.find(db, host_id=ids)}
     out: dict[int, list[Window]] = defaultdict(list)
     for outage in outages.find(db, host_id=ids):
         out[outage.host_id].append(Window(outage.start, outage.end))
@@ -51,12 +59,30 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
         if record.removed:
             hosts.pop(record.id, None)
         else:
-            hosts[record.id] = _host(record, claimed[record.id], bound[record.id], out[record.id])
+            devices = states.get(record.id, UNTOUCHED)
+            inventory = _inventory_of(record, devices, cards[record.id])
+            hosts[record.id] = _host(
+                record, inventory, devices, claimed[record.id], bound[record.id], out[record.id]
+            )
     return hosts
 
 
-def _host(record: HostRecord, claimed: Sequence[Claim], bound: Bindings, out: Sequence[Window]) -> Host:
-    inventory = _inventory(record.machine, record.division, record.holdback)
+def _inventory_of(record: HostRecord, devices: DeviceState, held: Sequence[Card]) -> Inventory:
+    """Only a card that is out of the ordinary gives a host an inventory of its own."""
+    inventory = _inventory(record.machine, record.division, record.holdback, devices.policy)
+    strays = tuple(card for card in held if not card.is_among(inventory.cards))
+    dirty = tuple(card for card in devices.spent if all(card.unit != other.unit for other in held))
+    return _beside(inventory, strays, dirty) if strays or dirty else inventory
+
+
+def _host(
+    record: HostRecord,
+    inventory: Inventory,
+    devices: DeviceState,
+    claimed: Sequence[Claim],
+    bound: Bindings,
+    out: Sequence[Window],
+) -> Host:
     identity = {"name": record.name, "simulated": str(record.agent.simulated).lower()}
     return Host(
         id=record.id,
@@ -74,5 +100,6 @@ def _host(record: HostRecord, claimed: Sequence[Claim], bound: Bindings, out: Se
         simulated=record.agent.simulated,
         runs_vms=record.agent.runs_vms,
         passes_devices=record.agent.passes_devices,
+        devices=devices,
         revision=record.revision,
     )

@@ -14,6 +14,8 @@ class Wish(Order):
     """A shape, or with `hosts` whole hosts. What is left out gets a default that suits the host."""
 
     gpus: Annotated[int, Field(ge=0, le=1024)] | None = None
+    devices: Annotated[list[Line], Field(max_length=16)] = Field(default_factory=list)
+    """Each is `ALIAS:N`, or several of those with commas between."""
     cores: Count | None = None
     """Physical cores, with all their threads."""
     memory_mib: Annotated[int, Field(ge=1, le=2**30)] | None = None

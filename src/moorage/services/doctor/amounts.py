@@ -28,8 +28,10 @@ def overloads(page: Page) -> Iterator[str]:
 
 
 def shared_whole_hosts(page: Page) -> Iterator[str]:
-    """Never excused, as no loss of hardware can bring it about."""
+    """No loss of hardware can bring it about. Only a foreign VM can, and then the booking must be marked."""
     for one, other in combinations(_occupants(page), 2):
+        if Purpose.FOREIGN in (one.purpose, other.purpose) and (one if one.exclusive else other).trouble:
+            continue
         booked_together = max(one.start, other.start, page.now) < min(one.end, other.end)
         if (one.exclusive or other.exclusive) and (booked_together or (one.started and other.started)):
             yield f"The {named(one)} and the {named(other)} overlap, and one of them takes the whole host."

@@ -262,6 +262,7 @@ def upgrade() -> None:
         sa.Column("unit", sa.Text(), nullable=False),
         sa.Column("claim_id", sa.Text(), nullable=False),
         sa.Column("child_id", sa.Text(), nullable=True),
+        sa.Column("card", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["child_id"], ["claims.id"], name="fk_bindings_child_id"),
         sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_bindings_claim_id"),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_bindings_host_id"),
