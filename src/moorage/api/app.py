@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI
 
-from moorage.api import agents, audit, errors, hosts, identity, images, leases, quotas, vms
+from moorage.api import agents, audit, errors, hosts, identity, images, leases, manifests, quotas, vms
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
 from moorage.services import tokens
@@ -20,6 +20,7 @@ _FOR_PEOPLE = (
     identity,
     audit,
     quotas,
+    manifests,
 )
 
 public = APIRouter(tags=["public"])

@@ -26,6 +26,13 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "events": Command("audit:events", "Show who changed what, and when"),
         "doctor": Command("audit:doctor", "Check the ledger's invariants by brute force"),
     },
+    "Declare": {
+        "apply": Command("apply:apply", "Make things as files declare them"),
+        "diff": Command("apply:diff", "Show what applying files would change"),
+        "delete": Command("apply:delete", "Remove what files declare"),
+        "export": Command("apply:export", "Print things as they are, for apply"),
+        "schema": Command("apply:schema", "Print the JSON Schema of those files"),
+    },
     "Sign in": {
         "login": Command("login:login", "Sign in to a service, and remember it"),
         "logout": Command("login:logout", "Forget the saved login"),
