@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from moorage.api import agents, audit, errors, hosts, identity, images, leases, manifests, quotas, vms
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
+from moorage.api.gate import Gate
 from moorage.services import tokens
 from moorage.services.site import Site
 from moorage.wire.base import ErrorReply, Reply
@@ -66,6 +67,7 @@ def create_app(site: Site) -> FastAPI:
     app.state.doorbells = doorbells = Doorbells()
     site.store.on_commit.append(doorbells.ring)
     errors.install(app)
+    app.add_middleware(Gate, site)
     app.include_router(public)
     for module in _FOR_PEOPLE:
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(authenticated)])

@@ -16,12 +16,12 @@ _PROBLEMS_SHOWN = 5
 def install(app: FastAPI) -> None:
     @app.exception_handler(MoorageError)
     async def known(_: Request, error: MoorageError) -> JSONResponse:
-        return _reply(error)
+        return reply(error)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
         problems = dict.fromkeys(map(_problem, error.errors()[:_PROBLEMS_SHOWN]))
-        return _reply(
+        return reply(
             Invalid(
                 "request.invalid",
                 f"{'; '.join(problems)}.",
@@ -40,12 +40,12 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def unexpected(_: Request, error: Exception) -> JSONResponse:
-        return _reply(
+        return reply(
             MoorageError("server.fault", "The service met a fault of its own.", "Its log has the details.")
         )
 
 
-def _reply(error: MoorageError) -> JSONResponse:
+def reply(error: MoorageError) -> JSONResponse:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(error.status)
     return JSONResponse(error.as_json(), error.status, headers)
 

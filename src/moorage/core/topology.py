@@ -1,5 +1,7 @@
 """What a machine is made of, as plain data. Only online hardware appears, and an unknown value is None."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -83,6 +85,18 @@ class Machine:
     @property
     def threads(self) -> int:
         return sum(len(core.cpus) for core in self.cores)
+
+    def flaws(self) -> Iterator[str]:
+        """What no real machine has."""
+        if not all(core.cpus for core in self.cores):
+            yield "a core without a CPU"
+        parts = Counter(f"CPU {cpu}" for core in self.cores for cpu in core.cpus)
+        parts.update(f"node {node.id}" for node in self.nodes)
+        parts.update(f"device {device.address}" for device in self.devices)
+        yield from (f"{part} more than once" for part, count in parts.items() if count > 1)
+        pages = (min(each.size_kib, each.count) for node in self.nodes for each in node.huge_pages)
+        if min(self.memory_mib, self.disk_gib or 0, *(node.memory_mib for node in self.nodes), *pages) < 0:
+            yield "a negative size"
 
     def cores_on(self, node: int) -> tuple[Core, ...]:
         return tuple(core for core in self.cores if core.node == node)

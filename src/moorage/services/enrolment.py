@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from moorage.core.errors import Unauthenticated
+from moorage.core.errors import Invalid, Unauthenticated
 from moorage.core.host import Mode
+from moorage.core.topology import Machine
 from moorage.core.words import counted
 from moorage.services import naming, secrets
 from moorage.services.access import Caller
@@ -48,6 +49,7 @@ def require_known_invitation(site: Site, secret: str | None) -> str:
 
 
 def join(site: Site, invitation_id: str, request: Join) -> Joined:
+    require_possible(request.facts.machine)
     credential_hash = secrets.digest(request.credential)
     with site.store.write(request.name) as tx:
         if known := hosts.first(tx, credential_hash=credential_hash):
@@ -93,6 +95,16 @@ def authenticate_host(site: Site, credential: str | None) -> Agent:
         )
     site.heartbeats[host.id] = db.now
     return Agent(host.id, host.name)
+
+
+def require_possible(machine: Machine) -> None:
+    """Every write reads the whole fleet, so one host whose description cannot be used would stop them all."""
+    if flaw := next(machine.flaws(), None):
+        raise Invalid(
+            "host.impossible",
+            f"The host's hardware, as its agent describes it, has {flaw}.",
+            "Compare `moorage inspect` with the machine, and report the difference.",
+        )
 
 
 def agent_record(facts: Facts) -> AgentRecord:

@@ -49,6 +49,7 @@ def _host_after(db: Reader, host: HostRecord, report: Report) -> HostRecord:
 
 
 def _take_host_news(site: Site, tx: Writer, old: HostRecord, new: HostRecord) -> None:
+    enrolment.require_possible(new.machine)
     before = tx.fleet[new.id].inventory
     hosts.save(tx, new)
     tx.touch(new.id)
