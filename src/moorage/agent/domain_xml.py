@@ -34,6 +34,8 @@ class Platform:
     domain_type: DomainType = "kvm"
     amd: bool = False
     mmio_gib: int = LEAST_MMIO_GIB
+    partition: str | None = None
+    """The cgroup to start in, as libvirt names it, where that is not the default."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,7 @@ def domain_xml(owner: str, vm: DesiredVm, layout: Layout, files: VmFiles, platfo
         _tag("title", vm.name),
         _tag("metadata", mark),
         *pinning_elements(layout, platform),
+        *([_tag("resource", _tag("partition", platform.partition))] if platform.partition else []),
         _tag("os", _tag("type", "hvm", arch="x86_64", machine="q35")),
         features,
         _tag("clock", offset="utc"),

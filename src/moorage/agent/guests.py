@@ -6,6 +6,7 @@ from typing import Literal
 
 from moorage.agent.hypervisor import Domain, Holding, Survey
 from moorage.wire.agent import DesiredState, DesiredVm, ImageFile, SeenVm
+from moorage.wire.tuning import Tuning
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,7 @@ class Desired:
     """The last word on guests that the service no longer mentions. They keep their end, and never start."""
     tombstones: frozenset[str] = frozenset()
     images: tuple[ImageFile, ...] = ()
+    tuning: Tuning | None = None
 
     def last_word(self, vm_id: str) -> DesiredVm | None:
         return self.vms.get(vm_id) or self.strays.get(vm_id)
@@ -48,7 +50,7 @@ def take_up(old: Desired, new: DesiredState, guests: Mapping[str, Guest]) -> Des
         for vm in (*old.strays.values(), *old.vms.values())
         if vm.id not in vms and vm.id in guests and guests[vm.id].alive
     }
-    return Desired(new.epoch, new.revision, vms, strays, tombstones, tuple(new.images))
+    return Desired(new.epoch, new.revision, vms, strays, tombstones, tuple(new.images), new.tuning)
 
 
 def boot_is_due(vm: DesiredVm, guest: Guest | None) -> bool:

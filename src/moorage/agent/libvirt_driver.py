@@ -53,13 +53,21 @@ def binding() -> Any:
 
 class LibvirtHypervisor:
     def __init__(
-        self, uri: str, owner: str, disks: Disks, domain_type: DomainType, *, read_only: bool = False
+        self,
+        uri: str,
+        owner: str,
+        disks: Disks,
+        domain_type: DomainType,
+        *,
+        read_only: bool = False,
+        partition_for: Callable[[frozenset[int]], str | None] = lambda cpus: None,
     ) -> None:
         self._uri = uri
         self._owner = owner
         self._disks = disks
         self._domain_type = domain_type
         self._read_only = read_only
+        self._partition_for = partition_for
 
     def capabilities(self) -> Capabilities:
         with self._connect() as connection:
@@ -97,7 +105,9 @@ class LibvirtHypervisor:
 
     def start(self, vm: DesiredVm, layout: Layout) -> None:
         room_gib = mmio_gib(Path("/sys/bus/pci/devices", device.address) for device in layout.devices)
-        platform = Platform(self._domain_type, self.capabilities().amd, room_gib)
+        platform = Platform(
+            self._domain_type, self.capabilities().amd, room_gib, self._partition_for(layout.cpus)
+        )
         xml = domain_xml(self._owner, vm, layout, self._disks.files(vm.id, vm.image), platform)
         new_disk = self._disks.create(vm.id, vm.image, vm.disk_gib)
         try:

@@ -12,6 +12,8 @@ import structlog
 from moorage.agent.hypervisor import Hypervisor
 from moorage.agent.keeper import Job, Keeper
 from moorage.agent.plan import Fetch, Start
+from moorage.agent.tuning.kernel import Kernel
+from moorage.agent.tuning.tuner import Tuner
 from moorage.client.connection import Connection, path
 from moorage.core.clock import Clock
 from moorage.core.errors import MoorageError, Unavailable
@@ -26,6 +28,8 @@ FIRST_ANSWER_SECONDS = 2.0
 """How long a new agent waits for news before it acts on old ends: a lease may have been extended."""
 NAP_SECONDS = 0.5
 """Sleeps are cut into naps, since the wall clock can jump past an end."""
+TUNE_SECONDS = 10.0
+"""How long a change made by hand to a tuned host can last."""
 
 
 class Agent:
@@ -39,13 +43,18 @@ class Agent:
         hypervisor: Hypervisor,
         facts: Callable[[], Facts],
         clock: Clock = time.time,
+        kernel: Kernel | None = None,
     ) -> None:
+        """Without a kernel, the host is never tuned."""
         self._connection = connection
         self._facts = facts
         self._clock = clock
         self._log = structlog.get_logger().bind(host=name)
         self._keeper = Keeper(
             data / "state.json", hypervisor, self._download, clock, self._log, read_only=facts().read_only
+        )
+        self._tuner = kernel and Tuner(
+            data / "tuning.json", kernel, lambda: self._keeper.desired.tuning, clock, self._log
         )
         self._in_touch = False
         self._connections = 0
@@ -54,6 +63,7 @@ class Agent:
         self._polled = threading.Event()
         self._plan_again = threading.Event()
         self._look_again = threading.Event()
+        self._tune_again = threading.Event()
 
     def step(self) -> None:
         """Poll once without waiting, converge and report. A failed poll is raised after converging."""
@@ -67,11 +77,12 @@ class Agent:
         """Work until `stop` is set, and leave the guests running.
 
         This thread only watches the clock and hands out jobs. Whatever can block has a thread of its own:
-        the poll, which is the heartbeat; looking and reporting; and each job.
+        the poll, which is the heartbeat; looking and reporting; tuning; and each job.
         """
         _spawn(self._keep_polling, stop)
         _spawn(self._keep_looking, stop, look_every_s)
         self._polled.wait(FIRST_ANSWER_SECONDS)
+        _spawn(self._keep_tuning, stop)
         try:
             while not stop.is_set():
                 self._plan_again.clear()
@@ -81,18 +92,20 @@ class Agent:
                 self._plan_again.wait(min(NAP_SECONDS, wake_at - self._clock()))
         finally:
             self._look_again.set()
+            self._tune_again.set()
             self._save()
             self._keeper.close()
 
     def _converge(self) -> None:
         tried: list[Job] = []
         while True:
+            self._tune()
             self._look()
             jobs, _ = self._keeper.begin(in_touch=self._in_touch, but=tried)
             if not jobs:
                 break
             for job in jobs:
-                self._keeper.finish(job, failed=self._keeper.perform(job) is not None)
+                self._keeper.finish(job, failed=self._perform(job) is not None)
             tried += jobs
         self._save()
 
@@ -118,8 +131,25 @@ class Agent:
                     self._report()
             self._look_again.wait(RETRY_SECONDS if "report" in self._troubles else every_s)
 
+    def _keep_tuning(self, stop: threading.Event) -> None:
+        while self._tuner and not stop.is_set():
+            self._tune_again.clear()
+            before = self._tuner.report
+            self._tune()
+            if self._tuner.report != before:
+                self._look_again.set()
+            self._tune_again.wait(TUNE_SECONDS)
+
+    def _perform(self, job: Job) -> Exception | None:
+        if not (self._tuner and isinstance(job, Start)):
+            return self._keeper.perform(job)
+        # After a reboot, or just after a change of profile, the guest's pages and CPUs are not there yet.
+        with self._tuner.admitting(job.layout.cpus):
+            self._tune()
+            return self._keeper.perform(job)
+
     def _work(self, job: Job, stop: threading.Event) -> None:
-        failure = self._keeper.perform(job)
+        failure = self._perform(job)
         if isinstance(failure, Unavailable) or (failure and not isinstance(job, Start)):
             self._look_again.set()
             hopeless = isinstance(job, Fetch) and not isinstance(failure, Unavailable)
@@ -150,9 +180,12 @@ class Agent:
                 f"but this host has already taken up {self._keeper.desired.revision}.",
                 "If its database was put back by hand, use `moorage restore`, which begins a new epoch.",
             )
+        self._tune_again.set()
 
     def _report(self) -> None:
-        news = (self._connections, self._keeper.report(self._facts()))
+        # Taken before the facts, so that they never show fewer huge pages than it speaks of.
+        tuning = self._tuner.report if self._tuner else None
+        news = (self._connections, self._keeper.report(self._facts()).model_copy(update={"tuning": tuning}))
         if news != self._reported:
             # The service may store a report whose answer is lost, so after a failure nothing is assumed.
             self._reported = None
@@ -162,6 +195,11 @@ class Agent:
     def _look(self) -> None:
         with self._surviving("survey"):
             self._keeper.look()
+
+    def _tune(self) -> None:
+        if self._tuner and self._keeper.desired.epoch is not None:
+            with self._surviving("tuning"):
+                self._tuner.tune()
 
     def _save(self) -> None:
         with self._surviving("save"):

@@ -18,7 +18,7 @@ from moorage.wire.agent import JoinToken
 from moorage.wire.hosts import Mode
 
 MOST_HOSTS = 2000
-"""Each takes three threads. For more, run several processes with a prefix each."""
+"""Each takes four threads. For more, run several processes with a prefix each."""
 
 
 def sim(

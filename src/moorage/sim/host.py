@@ -1,4 +1,4 @@
-"""A simulated host: the real agent on a described machine and a simulated hypervisor."""
+"""A simulated host: the real agent on a described machine, with a simulated hypervisor and kernel."""
 
 import time
 from dataclasses import replace
@@ -12,6 +12,7 @@ from moorage.agent.loop import VERSION, Agent
 from moorage.core.clock import Clock
 from moorage.core.topology import Machine
 from moorage.sim.hypervisor import SimulatedHypervisor
+from moorage.sim.kernel import SimulatedKernel
 from moorage.wire.agent import Check, Facts, JoinToken
 
 DEFAULT_DISK_GIB = 1024
@@ -36,11 +37,12 @@ class SimulatedHost:
             data.mkdir(parents=True, exist_ok=True)
         self.name = name
         self.hypervisor = SimulatedHypervisor(data, machine)
+        self.kernel = SimulatedKernel(data, self.hypervisor)
         connection = enrol(data, name, token, self.facts(), http)
-        self.agent = Agent(name, data, connection, self.hypervisor, self.facts, clock)
+        self.agent = Agent(name, data, connection, self.hypervisor, self.facts, clock, self.kernel)
 
     def facts(self) -> Facts:
-        machine = self.hypervisor.machine
+        machine = self.kernel.tuned(self.hypervisor.machine)
         return Facts(
             machine=replace(machine, disk_gib=DEFAULT_DISK_GIB) if machine.disk_gib is None else machine,
             simulated=True,

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ class _Process:
 
 @dataclass(slots=True)
 class _Books:
-    host_boot: str = field(default_factory=lambda: str(uuid.uuid4()))
+    host_boot: str = "first"
     processes: dict[str, _Process] = field(default_factory=dict)
     disks: set[str] = field(default_factory=set)
     images: set[str] = field(default_factory=set)
@@ -34,6 +34,8 @@ class SimulatedHypervisor:
 
     def __init__(self, data: Path, machine: Machine) -> None:
         self.machine = machine
+        self.tuned: Callable[[Machine], Machine] = lambda machine: machine
+        """What the host's kernel has made of the hardware since it booted."""
         self.foreign: list[ForeignVm] = []
         self.reachable = True
         self.ignores_shutdown = False
@@ -45,6 +47,10 @@ class SimulatedHypervisor:
         self._file = data / "hypervisor.json"
         self._books = folder.load(self._file, _Books) or _Books()
         self._lock = threading.Lock()
+
+    @property
+    def host_boot(self) -> str:
+        return self._books.host_boot
 
     @property
     def running(self) -> dict[str, Layout]:
@@ -134,7 +140,7 @@ class SimulatedHypervisor:
             used.add(device.address)
 
     def _memory_objections(self, layout: Layout) -> Iterator[str]:
-        nodes = {node.id: node for node in self.machine.nodes}
+        nodes = {node.id: node for node in self.tuned(self.machine).nodes}
         size_kib = layout.page_size_kib
         layouts = [layout, *(process.layout for process in self._books.processes.values())]
         paged = [cell for other in layouts if other.page_size_kib == size_kib for cell in other.cells]

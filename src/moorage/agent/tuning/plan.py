@@ -1,0 +1,142 @@
+"""Which dials to turn, and in what order. No I/O."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from moorage.agent.tuning.kernel import (
+    NEW_IRQS,
+    PARTITION,
+    CpuDial,
+    CpuReading,
+    Cpus,
+    PageDial,
+    PageReading,
+    Reading,
+)
+from moorage.core.allotment import CpuFunction
+from moorage.core.profiles import Part
+from moorage.wire.tuning import Tuning
+
+
+@dataclass(frozen=True, slots=True)
+class CpuTurn:
+    dial: CpuDial
+    old: Cpus
+    new: Cpus
+
+
+@dataclass(frozen=True, slots=True)
+class PageTurn:
+    dial: PageDial
+    old: int
+    new: int
+
+
+Turn = CpuTurn | PageTurn
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """The first turn of each dial since the host booted: what was found there, and so what to put back."""
+
+    boot: str = ""
+    cpus: tuple[CpuTurn, ...] = ()
+    pages: tuple[PageTurn, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """The online CPUs of each function that matters to the kernel."""
+
+    platform: Cpus
+    vswitch: Cpus
+    shared: Cpus
+    isolated: Cpus
+
+    @classmethod
+    def of(cls, cpus: Mapping[CpuFunction, list[int]], online: Cpus) -> "Shares":
+        functions = (CpuFunction.PLATFORM, CpuFunction.VSWITCH, CpuFunction.SHARED, CpuFunction.ISOLATED)
+        return cls(*(online.intersection(cpus.get(function, ())) for function in functions))
+
+    @property
+    def services(self) -> Cpus:
+        """A virtual switch is one of the host's services, and must be able to pin its threads."""
+        return self.platform | self.vswitch
+
+
+def plan(tuning: Tuning | None, seen: Reading, ground: Ground, arriving: Cpus = frozenset()) -> list[Turn]:
+    """`arriving` are the CPUs of guests that are about to start in the isolated partition."""
+    turns: list[Turn] = []
+    if tuning is None or Part.CPUS in tuning.parts:
+        if tuning is None or tuning.cpus is None:
+            turns += _cpu_turns({turn.dial: turn.old for turn in ground.cpus}, seen.cpus)
+        elif not cpu_obstacle(shares := Shares.of(tuning.cpus, seen.cpus.online), seen.cpus):
+            turns += _cpu_turns(_divided(shares, seen.cpus, arriving), seen.cpus)
+    if tuning is None:
+        turns += _page_turns({turn.dial: turn.old for turn in ground.pages}, seen.pages)
+    elif Part.MEMORY in tuning.parts:
+        turns += _page_turns(wanted_pages(tuning), seen.pages)
+    return turns
+
+
+def wanted_pages(tuning: Tuning) -> dict[PageDial, int]:
+    return {PageDial(pool.node, pool.size_kib): pool.count for pool in tuning.pages}
+
+
+def cpu_obstacle(shares: Shares, seen: CpuReading) -> str | None:
+    if seen.obstacle:
+        return seen.obstacle
+    if not shares.platform - seen.boot_isolated:
+        return "No platform CPU is online and open to the scheduler, so the host's services would starve."
+    return None
+
+
+def _divided(shares: Shares, seen: CpuReading, arriving: Cpus) -> dict[CpuDial, Cpus]:
+    wanted = {PARTITION: _partition(shares, seen, arriving)}
+    for dial, now in seen.dials.items():
+        if dial.kind == "cgroup":
+            wanted[dial] = shares.services
+        elif dial.kind == "irq" and dial != NEW_IRQS and seen.irqbalance:
+            continue
+        elif dial != PARTITION and not now <= shares.platform:
+            # A narrower choice among the platform's CPUs is somebody's tuning, and stays.
+            wanted[dial] = shares.platform
+    return wanted
+
+
+def _partition(shares: Shares, seen: CpuReading, arriving: Cpus) -> Cpus:
+    """A task can use a partition's CPUs only from inside it, and from there no others.
+
+    So a guest that has both isolated and ordinary cores brings the ordinary ones in with it, and a CPU that
+    a guest outside is pinned to stays out.
+    """
+    isolated = shares.isolated - seen.boot_isolated - seen.guests_outside
+    if not isolated:
+        return frozenset()
+    return isolated | (seen.guests_inside | arriving) & seen.online - shares.services - seen.guests_outside
+
+
+def _cpu_turns(wanted: Mapping[CpuDial, Cpus], seen: CpuReading) -> Iterator[CpuTurn]:
+    """No other cgroup may name a partition's CPUs, so it lets go first and takes last."""
+    had = seen.dials.get(PARTITION, frozenset())
+    gets = wanted.get(PARTITION, had)
+    if had - gets:
+        yield CpuTurn(PARTITION, had, had & gets)
+    for dial, cpus in wanted.items():
+        # A CPU that has gone offline since cannot be given back.
+        new = cpus & seen.online or seen.online
+        if dial != PARTITION and seen.dials.get(dial, new) != new:
+            yield CpuTurn(dial, seen.dials[dial], new)
+    if gets - had:
+        yield CpuTurn(PARTITION, had & gets, gets)
+
+
+def _page_turns(wanted: Mapping[PageDial, int], seen: Mapping[PageDial, PageReading]) -> list[PageTurn]:
+    """Pools shrink before any grows, and large pages go first, as they need the longest runs of free memory."""
+    turns = (
+        PageTurn(dial, seen[dial].count, max(count, seen[dial].in_use))
+        for dial, count in wanted.items()
+        if dial in seen
+    )
+    needed = (turn for turn in turns if turn.new != turn.old)
+    return sorted(needed, key=lambda turn: (turn.new > turn.old, -turn.dial.size_kib, turn.dial.node))

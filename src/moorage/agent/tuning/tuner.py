@@ -1,0 +1,141 @@
+"""Reads the host, turns the dials that differ, and reads it again."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from structlog.typing import FilteringBoundLogger
+
+from moorage.agent import folder
+from moorage.agent.tuning.findings import UNHEEDED, changes, findings
+from moorage.agent.tuning.kernel import PARTITION, Cpus, Kernel, Reading
+from moorage.agent.tuning.plan import CpuTurn, Ground, PageTurn, Turn, plan
+from moorage.core.allotment import CpuFunction
+from moorage.core.clock import Clock
+from moorage.core.profiles import Part
+from moorage.wire.tuning import Tuning, TuningChange, TuningReport
+
+RETRY_SECONDS = 60
+"""Between tries of a turn that failed. A search for huge pages compacts memory, which guests can feel."""
+
+
+class Tuner:
+    def __init__(
+        self,
+        file: Path,
+        kernel: Kernel,
+        wanted: Callable[[], Tuning | None],
+        clock: Clock,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self.report: TuningReport | None = None
+        self._file = file
+        self._kernel = kernel
+        self._wanted = wanted
+        self._clock = clock
+        self._log = log
+        self._lock = threading.Lock()
+        self._ground = folder.load(file, Ground) or Ground()
+        self._arriving: list[Cpus] = []
+        self._stuck: dict[Turn, str] = {}
+        self._retry_at = 0.0
+        self._changes: list[TuningChange] = []
+        self._changes_id: str | None = None
+
+    def tune(self) -> None:
+        """One pass. It writes nothing to a host that is as wanted."""
+        with self._lock:
+            tuning = self._wanted()
+            if tuning is None and not (self._ground.cpus or self._ground.pages):
+                self.report = None
+                return
+            parts = {Part.CPUS, Part.MEMORY} if tuning is None else set(tuning.parts)
+            seen = self._read(parts)
+            needed = self._plan(tuning, seen)
+            if self._clock() >= self._retry_at or any(turn not in self._stuck for turn in needed):
+                seen = self._act(tuning, needed, seen, parts)
+                needed = self._plan(tuning, seen)
+            self._stuck = {turn: self._stuck.get(turn, UNHEEDED) for turn in needed}
+            self._forget_what_is_undone(tuning, seen)
+            news = {"changes": self._changes, "changes_id": self._changes_id}
+            self.report = findings(tuning, seen, self._stuck).model_copy(update=news) if tuning else None
+
+    @contextmanager
+    def admitting(self, cpus: Cpus) -> Iterator[None]:
+        """Keep room for a guest in the isolated partition, if it belongs there, until its cgroup shows it."""
+        self._arriving.append(cpus)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._arriving.remove(cpus)
+
+    def _read(self, parts: Set[Part]) -> Reading:
+        seen = self._kernel.read(parts)
+        if seen.boot != self._ground.boot:
+            self._ground, self._stuck = Ground(seen.boot), {}
+        return seen
+
+    def _plan(self, tuning: Tuning | None, seen: Reading) -> list[Turn]:
+        isolated = Cpus((tuning.cpus or {}).get(CpuFunction.ISOLATED, ()) if tuning else ())
+        isolated -= seen.cpus.boot_isolated
+        arriving = Cpus().union(*(cpus for cpus in self._arriving if cpus & isolated))
+        return plan(tuning, seen, self._ground, arriving)
+
+    def _act(
+        self, tuning: Tuning | None, turns: Sequence[Turn], before: Reading, parts: Set[Part]
+    ) -> Reading:
+        if not turns:
+            return before
+        self._remember(turns)
+        refusals = {turn.dial: reason for turn in turns if (reason := self._turn(turn))}
+        after = self._read(parts)
+        self._stuck = {turn: refusals.get(turn.dial, UNHEEDED) for turn in self._plan(tuning, after)}
+        self._retry_at = self._clock() + RETRY_SECONDS
+        if done := changes(turns, before, after):
+            self._changes, self._changes_id = done, str(uuid.uuid4())
+        for change in done:
+            self._log.info("tuned", what=change.what, old=change.old, new=change.new)
+        return after
+
+    def _turn(self, turn: Turn) -> str | None:
+        try:
+            if isinstance(turn, CpuTurn):
+                self._kernel.set_cpus(turn.dial, turn.new)
+            else:
+                self._kernel.set_pages(turn.dial, turn.new)
+        except OSError as error:
+            return f"{(error.strerror or str(error)).rstrip('.')}."
+        return None
+
+    def _remember(self, turns: Sequence[Turn]) -> None:
+        """Before acting, so that no crash leaves a change that cannot be undone."""
+        first: dict[object, Turn] = {}
+        for turn in (*self._ground.cpus, *self._ground.pages, *turns):
+            # The partition is Moorage's own, so whatever it held, there was none before.
+            own = isinstance(turn, CpuTurn) and turn.dial == PARTITION
+            first.setdefault(turn.dial, CpuTurn(PARTITION, Cpus(), Cpus()) if own else turn)
+        cpus = tuple(turn for turn in first.values() if isinstance(turn, CpuTurn))
+        pages = tuple(turn for turn in first.values() if isinstance(turn, PageTurn))
+        self._keep(replace(self._ground, cpus=cpus, pages=pages))
+
+    def _forget_what_is_undone(self, tuning: Tuning | None, seen: Reading) -> None:
+        """From then on the dial is the operator's again."""
+        ground = self._ground
+        if tuning is None or (Part.CPUS in tuning.parts and tuning.cpus is None):
+            left = {
+                turn.dial for turn in self._stuck if isinstance(turn, CpuTurn) and turn.dial.kind != "irq"
+            }
+            ground = replace(ground, cpus=tuple(turn for turn in ground.cpus if turn.dial in left))
+        if tuning is None:
+            over = (t for t in ground.pages if t.dial in seen.pages and seen.pages[t.dial].count > t.old)
+            ground = replace(ground, pages=tuple(over))
+        self._keep(ground)
+
+    def _keep(self, ground: Ground) -> None:
+        if ground != self._ground:
+            folder.save(self._file, ground)
+            self._ground = ground
