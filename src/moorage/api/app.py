@@ -4,7 +4,19 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI
 
-from moorage.api import agents, audit, errors, hosts, identity, images, leases, manifests, quotas, vms
+from moorage.api import (
+    agents,
+    audit,
+    errors,
+    hosts,
+    identity,
+    images,
+    leases,
+    manifests,
+    profiles,
+    quotas,
+    vms,
+)
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
 from moorage.api.gate import Gate
@@ -18,6 +30,7 @@ _FOR_PEOPLE = (
     vms,
     images,
     hosts,
+    profiles,
     identity,
     audit,
     quotas,

@@ -19,6 +19,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
     },
     "Operate": {
         "host": Command("host:app", "Invite, show and change hosts"),
+        "profile": Command("profile:app", "List and show the profiles that divide hosts"),
         "project": Command("project:app", "Add and list projects"),
         "user": Command("user:app", "Add, list and change users"),
         "token": Command("token:app", "Issue and revoke tokens"),

@@ -6,7 +6,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from moorage.cli import output
+from moorage.cli import output, profile
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, emit, say, size
 from moorage.cli.prompts import YesFlag, confirm
@@ -106,6 +106,9 @@ def fence(host: HostName, yes: YesFlag = False, as_json: JsonFlag = False) -> No
     emit(fenced, as_json, lambda host: say("Fenced ", _name(host), ". Its VMs now count as stopped."))
 
 
+app.command()(profile.accept)
+
+
 @app.command()
 def remove(host: HostName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
     """Take a host out of the fleet."""
@@ -171,6 +174,8 @@ def _show_host(host: HostDetail) -> None:
         [(node.id, _free(node.gpus), _free(node.cores), _free_size(node.memory_mib)) for node in host.nodes],
         indent=2,
     )
+    profile.show_cpu_map(host)
+    profile.show_sync(host.sync)
     _show_devices(host)
     _show_properties(host)
     _show_preflight(host)

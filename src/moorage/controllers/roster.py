@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.controllers import liveness, rescue, timetable
+from moorage.controllers import liveness, rescue, rollout, timetable
 from moorage.core.clock import Instant
 from moorage.services.site import Site
 
@@ -23,4 +23,5 @@ def roster() -> list[Controller]:
         Controller("timetable", timetable.tick, 0.5, after_writes=True),
         Controller("liveness", liveness.Liveness(), 1),
         Controller("rescue", rescue.tick, 2),
+        Controller("rollout", rollout.Rollout(), 0.5),
     ]

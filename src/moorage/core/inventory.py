@@ -79,6 +79,7 @@ class Inventory:
     def capacity(self) -> Amounts:
         """All but the disk, which is claimed apart because it outlasts a lease."""
         left = {pool: self.holdback.leaves(pool, amount) for pool, amount in self.gross.items()}
+        left = {pool: min(amount, self.allotment.ceilings.get(pool, amount)) for pool, amount in left.items()}
         return {pool: amount for pool, amount in left.items() if amount}
 
     @cached_property
@@ -97,8 +98,6 @@ class Inventory:
                 amounts[Pool(Resource.SHARED_VCPUS, core.node)] += len(core.cpus) * SHARED_VCPUS_PER_THREAD
         for (node, page_size_kib), mib in self.allotment.guest_mib.items():
             amounts[memory_pool(node, page_size_kib)] = mib
-        for pool, most in self.allotment.ceilings.items():
-            amounts[pool] = min(amounts[pool], most)
         return dict(+amounts)
 
     @property

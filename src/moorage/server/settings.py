@@ -34,6 +34,8 @@ class Settings(BaseSettings):
     turnover_gap: Length = _DEFAULTS.turnover_gap_s
     disk_retention: Length = _DEFAULTS.disk_retention_s
     offline_after: Annotated[Length, Field(ge=3)] = _DEFAULTS.offline_after_s
+    rollout_hosts: Annotated[int, Field(ge=1)] = _DEFAULTS.rollout_hosts
+    rollout_patience: Annotated[Length, Field(ge=1)] = _DEFAULTS.rollout_patience_s
 
     @classmethod
     def given(cls, **values: Any) -> "Settings":
@@ -65,4 +67,6 @@ class Settings(BaseSettings):
             turnover_gap_s=self.turnover_gap,
             disk_retention_s=self.disk_retention,
             offline_after_s=self.offline_after,
+            rollout_hosts=self.rollout_hosts,
+            rollout_patience_s=self.rollout_patience,
         )

@@ -4,6 +4,7 @@ from moorage.core.claims import Claim, ClaimState
 from moorage.core.clock import FOREVER
 from moorage.core.lifecycle import grace_s
 from moorage.core.pools import DISK
+from moorage.services import tuning
 from moorage.services.enrolment import Agent
 from moorage.services.site import Site
 from moorage.store.claims import LIVE, claims
@@ -31,6 +32,7 @@ def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) ->
             vms=[_desired(vm, live, files[vm.image_id]) for vm in here if not vm.deleted],
             tombstones=[vm.id for vm in here if vm.deleted],
             images=[files[image_id] for image_id in dict.fromkeys(vm.image_id for vm in coming)],
+            tuning=tuning.desired(db, host),
         )
 
 

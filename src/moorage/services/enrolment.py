@@ -6,7 +6,7 @@ from moorage.core.errors import Invalid, Unauthenticated
 from moorage.core.host import Mode
 from moorage.core.topology import Machine
 from moorage.core.words import counted
-from moorage.services import naming, secrets
+from moorage.services import naming, profiles, secrets
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import AgentRecord, CheckRecord, HostRecord, hosts, next_host_id
@@ -79,6 +79,7 @@ def join(site: Site, invitation_id: str, request: Join) -> Joined:
         tx.touch(host.id)
         kind = "Simulated host" if facts.simulated else "Host"
         tx.record("host.joined", host.name, f"{kind} {host.name} joined in mode {host.mode}.")
+        profiles.welcome(site, tx, host.id)
     site.heartbeats[host.id] = tx.now
     return Joined(name=host.name)
 

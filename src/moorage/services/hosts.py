@@ -8,7 +8,8 @@ from moorage.core.clock import Window
 from moorage.core.errors import not_found
 from moorage.core.host import Fleet, Host
 from moorage.core.pools import DEDICATED, Amounts, Resource, nodes_of, on_node, total
-from moorage.services import properties
+from moorage.core.rollout import Stage
+from moorage.services import properties, sync
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import hosts
@@ -29,9 +30,10 @@ def list_hosts(site: Site, caller: Caller, where: str, limit: int, after: int | 
     with site.store.read() as db:
         properties.require_known(db, caller, where)
         hidden, condition = properties.hidden_from(db, caller), conditions.filter_of(where)
+        behind = sync.out_of_sync(db)
         later = (db.fleet[host_id] for host_id in sorted(db.fleet) if host_id > (after or 0))
         return [
-            _view(host, db, hidden)
+            _view(host, db, hidden, in_sync=not (host.held or host.id in behind))
             for host in islice((h for h in later if conditions.matches(h, condition)), limit)
         ]
 
@@ -48,8 +50,10 @@ def detail(site: Site, db: Reader, caller: Caller, host: Host) -> wire.HostDetai
     inventory = host.inventory
     offered = {function.address for card in inventory.cards.values() for function in card.functions}
     withheld = inventory.card_choice.withheld
+    status = sync.status(db, caller, host, record)
     return wire.HostDetail(
-        **dict(_view(host, db, properties.hidden_from(db, caller))),
+        **dict(_view(host, db, properties.hidden_from(db, caller), in_sync=status.stage is Stage.IN_SYNC)),
+        sync=status,
         machine=inventory.machine,
         devices=[
             wire.HostDevice(
@@ -71,7 +75,7 @@ def detail(site: Site, db: Reader, caller: Caller, host: Host) -> wire.HostDetai
     )
 
 
-def _view(host: Host, db: Reader, hidden: frozenset[str]) -> wire.Host:
+def _view(host: Host, db: Reader, hidden: frozenset[str], *, in_sync: bool) -> wire.Host:
     inventory, moment = host.inventory, Window(db.now, db.now + 1)
     calendar = host.calendar(Terms(db.now))
     free = dict(zip(inventory.capacity, calendar.room(moment), strict=False))
@@ -80,7 +84,7 @@ def _view(host: Host, db: Reader, hidden: frozenset[str]) -> wire.Host:
         name=host.name,
         mode=host.mode.value,
         online=host.online,
-        in_sync=True,
+        in_sync=in_sync,
         simulated=host.simulated,
         cordoned=host.cordoned,
         fenced=host.fenced,

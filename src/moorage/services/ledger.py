@@ -1,7 +1,7 @@
 """The only writer of claims and bindings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from moorage.core import binding, ledger
@@ -92,6 +92,13 @@ def amend(tx: Writer, host_id: int, changed: Sequence[Claim]) -> None:
     claims.add(tx, *(claim for claim in changed if claim.id not in known))
     claims.save(tx, *(claim for claim in changed if claim.id in known))
     tx.touch(host_id)
+
+
+def rename(tx: Writer, host: Host, names: Mapping[Unit, Unit]) -> None:
+    """Bound units have other names now. All go before any comes back, as two may have changed places."""
+    for kind, name in names:
+        bindings.delete(tx, host_id=host.id, kind=kind, unit=name)
+    bindings.add(tx, *(BindingRecord(host.id, *new, *host.bindings[old]) for old, new in names.items()))
 
 
 def recount(tx: Writer, host_id: int) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from moorage.core import trouble
+from moorage.core import rollout, trouble
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.draft import Draft, relocate
 from moorage.services import journal, ledger, lifecycle
@@ -54,7 +54,7 @@ def would_help(site: Site, db: Reader, host_id: int) -> bool:
 def _uneasy(db: Reader, host_id: int) -> dict[str, str]:
     host = db.fleet[host_id]
     late = {c.id: c.waiting for c in host.claims if c.waiting and c.start + PATIENCE_S <= db.now < c.end}
-    return late | trouble.diagnose(host, db.now)
+    return late | rollout.in_the_way(host, db.now) | trouble.diagnose(host, db.now)
 
 
 def _way_out(site: Site, db: Reader, claim: Claim) -> Draft | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.lifecycle import released
-from moorage.services import enrolment, journal, ledger, lifecycle, repairs
+from moorage.services import enrolment, hardware_changes, journal, ledger, lifecycle, repairs, tuning
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.transactions import Reader, Writer
@@ -23,7 +23,7 @@ class VmNews:
 def take(site: Site, agent: enrolment.Agent, report: Report) -> None:
     with site.store.read() as db:
         old = hosts.get(db, agent.host_id)
-        if old.removed or (_host_after(db, old, report) == old and not _vm_news(db, old, report)):
+        if old.removed or not _brings_news(db, old, report):
             return
     with site.store.write(agent.name) as tx:
         old = hosts.get(tx, agent.host_id)
@@ -33,15 +33,20 @@ def take(site: Site, agent: enrolment.Agent, report: Report) -> None:
             _take_vm_news(tx, news)
         if (new := _host_after(tx, old, report)) != old:
             _take_host_news(site, tx, old, new)
+        tuning.take(site, tx, agent.host_id, report)
         lifecycle.advance_host(site, tx, agent.host_id)
+
+
+def _brings_news(db: Reader, host: HostRecord, report: Report) -> bool:
+    changed = _host_after(db, host, report) != host
+    return changed or bool(_vm_news(db, host, report) or tuning.news(db, host.id, report))
 
 
 def _host_after(db: Reader, host: HostRecord, report: Report) -> HostRecord:
     """A fenced host comes back only when it has shown that the VMs which were given up for dead are."""
     fenced = host.fenced and not all(_let_go(db, vm, report) for vm in vms.find(db, host_id=host.id))
     return replace(
-        host,
-        machine=report.facts.machine,
+        hardware_changes.with_machine(host, report.facts.machine),
         agent=enrolment.agent_record(report.facts),
         online=True,
         fenced=fenced,
@@ -50,19 +55,13 @@ def _host_after(db: Reader, host: HostRecord, report: Report) -> HostRecord:
 
 def _take_host_news(site: Site, tx: Writer, old: HostRecord, new: HostRecord) -> None:
     enrolment.require_possible(new.machine)
-    before = tx.fleet[new.id].inventory
+    before = tx.fleet[new.id]
     hosts.save(tx, new)
     tx.touch(new.id)
     if (old.online, old.fenced) != (new.online, new.fenced):
         still = ", but stays fenced until its old guests have stopped" if new.fenced else ""
         tx.record("host.online", new.name, f"Host {new.name} is back{still}.")
-    if old.machine != new.machine:
-        after = tx.fleet[new.id].inventory
-        lost = [f"{kind} {name}" for kind, name in before.pool_of if (kind, name) not in after.pool_of]
-        gained = [f"{kind} {name}" for kind, name in after.pool_of if (kind, name) not in before.pool_of]
-        message = f"The hardware of {new.name} changed. It offers {after.core_count} cores and {after.gpu_count} GPUs."
-        tx.record("host.hardware_changed", new.name, message, lost=lost, gained=gained)
-        ledger.recount(tx, new.id)
+    hardware_changes.follow(site, tx, before, old)
     if old.agent != new.agent:
         failing = [check.name for check in new.agent.preflight if not check.ok]
         message = f"{new.name} runs agent {new.agent.version}, whose preflight lacks {', '.join(failing) or 'nothing'}."

@@ -20,6 +20,10 @@ class Policy:
     turnover_gap_s: int = 0
     disk_retention_s: int = 3 * DAY
     offline_after_s: int = 30
+    rollout_hosts: int = 4
+    """How many hosts take up a change of profile at once."""
+    rollout_patience_s: int = 120
+    """How long a host that does not answer keeps its turn."""
 
 
 @dataclass(frozen=True, slots=True)

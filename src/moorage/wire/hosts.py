@@ -7,6 +7,7 @@ from pydantic import Field
 from moorage.core.topology import Machine
 from moorage.wire.agent import Check
 from moorage.wire.base import Line, Order, Reply, Seconds, Time
+from moorage.wire.profiles import Sync
 
 Mode = Literal["reservable", "on_demand", "mixed"]
 PropertyName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/-]{0,127}$")]
@@ -67,6 +68,7 @@ class HostDevice(Reply):
 
 
 class HostDetail(Host):
+    sync: Sync
     machine: Machine
     devices: list[HostDevice]
     preflight: list[Check]
