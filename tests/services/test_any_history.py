@@ -19,6 +19,7 @@ from structlog.testing import capture_logs
 from moorage.core.clock import DAY, HOUR, iso
 from moorage.core.topology import Core, HugePages, Machine, Node
 from moorage.hardware.presets import PRESETS
+from moorage.store.vms import vms
 from tests.support.lab import Lab, Refused
 from tests.support.tables import tables
 
@@ -33,6 +34,7 @@ SMALL = Machine(
 MODES = {"h1": "reservable", "h2": "mixed"}
 
 hosts = st.sampled_from(list(MODES))
+ailments = st.sampled_from(["stuck", "cut", "gpu", "deaf"])
 picks = st.integers(0, 7)
 hours = st.sampled_from([HOUR, 2 * HOUR, 3 * HOUR])
 shapes = st.fixed_dictionaries(
@@ -102,10 +104,16 @@ class History(RuleBasedStateMachine):
         if lease := self._one_of("/leases", pick):
             self._try(method, f"/leases/{lease['id']}{action}", **body)
 
-    @initialize(first=st.lists(st.tuples(wishes, st.sampled_from([0, HOUR])), min_size=2, max_size=4))
-    def start_busy(self, first):
+    @initialize(
+        first=st.lists(st.tuples(wishes, st.sampled_from([0, HOUR])), min_size=2, max_size=4),
+        ailment=st.none() | ailments,
+    )
+    def start_busy(self, first, ailment):
         for wish, wait_s in first:
             self.book(wish, wait_s, HOUR, "tiny")
+        self.come_to_rest()
+        if ailment:
+            self.fall_ill_or_recover("h1", ailment, noticed=False)
 
     @rule(wish=wishes, wait_s=st.just(0) | hours, length_s=hours, image=st.sampled_from(["tiny", None]))
     def book(self, wish, wait_s, length_s, image):
@@ -165,7 +173,7 @@ class History(RuleBasedStateMachine):
             self.lab.restart_agent(host)
             self._afflict(host)
 
-    @rule(host=hosts, ailment=st.sampled_from(["cut", "deaf", "stuck", "gpu"]), noticed=st.booleans())
+    @rule(host=hosts, ailment=ailments, noticed=st.booleans())
     def fall_ill_or_recover(self, host, ailment, noticed):
         self.ailing[host] ^= {ailment}
         self._afflict(host)
@@ -181,12 +189,12 @@ class History(RuleBasedStateMachine):
         self._try("POST", f"/hosts/{host}/fence")
 
     def _afflict(self, host):
-        ailments, hypervisor = self.ailing[host], self.lab.hosts[host].hypervisor
+        has, hypervisor = self.ailing[host], self.lab.hosts[host].hypervisor
         self.lab.cut_off = {name for name in MODES if "cut" in self.ailing[name]}
-        hypervisor.ignores_shutdown = "deaf" in ailments
-        hypervisor.unkillable = "stuck" in ailments
-        hypervisor.machine = replace(SMALL, devices=SMALL.devices["gpu" in ailments :])
-        if "gpu" in ailments:
+        hypervisor.ignores_shutdown = "deaf" in has
+        hypervisor.unkillable = "stuck" in has
+        hypervisor.machine = replace(SMALL, devices=SMALL.devices["gpu" in has :])
+        if "gpu" in has:
             self.harmed.add(host)
 
     @invariant()
@@ -205,6 +213,13 @@ class History(RuleBasedStateMachine):
             assert max(memory.values(), default=0) <= 4096
 
     @invariant()
+    def what_a_guest_runs_on_is_not_free_in_the_ledger(self):
+        with self.lab.site.store.read() as db:
+            given = {vm.id: vm.layout for vm in vms.find(db)}
+        for host in self.lab.hosts.values():
+            assert host.hypervisor.running == {vm_id: given.get(vm_id) for vm_id in host.hypervisor.running}
+
+    @invariant()
     def the_ledger_is_sound_and_nothing_has_crashed(self):
         assert self.lab.get("/doctor")["violations"] == []
         assert [entry for entry in self.logs if entry["log_level"] in ("error", "critical")] == []
@@ -212,7 +227,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def come_to_rest(self):
         self.lab.settle()
-        well = {name for name, ailments in self.ailing.items() if not ailments - {"deaf"}}
+        well = {name for name, has in self.ailing.items() if not has - {"deaf"}}
         for lease in self.lab.get("/leases"):
             due = instant(lease["start"]) <= self.lab.now < instant(lease["end"]) - 60
             if due and lease["state"] != "ending" and {part["host"] for part in lease["placements"]} <= well:
@@ -278,7 +293,7 @@ def check_as_booked(layout, wish):
 
 TestAnyHistory = History.TestCase
 TestAnyHistory.settings = settings(
-    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "25")),
+    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "20")),
     stateful_step_count=30,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],  # Shrinking would take many minutes, and the steps are printed as they are.

@@ -57,3 +57,21 @@ def test_the_next_lease_moves_away_from_a_guest_that_will_not_stop(lab):
     lab.jump_to(at(12, 5))
     assert (guests(lab, "h"), guests(lab, "spare")) == (["a"], ["b"])
     assert lab.get("/doctor")["violations"] == []
+
+
+@pytest.mark.parametrize("cut_off", [False, True], ids=["in the grace time", "while the host is cut off"])
+def test_a_guest_that_was_stopped_for_an_end_starts_again_if_the_lease_was_extended(lab, cut_off):
+    lab.release("b")
+    if cut_off:
+        lab.cut_off.add("h")
+    else:
+        lab.jump_to(at(12) - 30)
+        assert guests(lab, "h") == []
+    lab.patch("/leases/a", longer_by_s=3600)
+    lab.jump_to(at(12, 5))
+    lab.regain("h")
+    assert (guests(lab, "h"), lab.vm("a")["state"]) == (["a"], "running")
+
+    lab.hosts["h"].hypervisor.power_off(lab.vm("a")["id"])
+    lab.jump_to(at(12, 10))
+    assert guests(lab, "h") == []
