@@ -7,10 +7,11 @@ from pydantic import JsonValue
 from rich.text import Text
 
 from moorage.cli import output
-from moorage.cli.output import bold, dim, say
-from moorage.core.cpulist import format_cpulist
+from moorage.cli.output import bold, say
+from moorage.cli.profile import show_plan
 from moorage.core.words import listed
-from moorage.wire.manifests import BookingEffect, Change, Difference, HostEffect, Plan
+from moorage.wire.manifests import BookingEffect, Change, Difference, Plan
+from moorage.wire.profiles import HostPlan
 
 _MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
 
@@ -51,28 +52,14 @@ def _value(value: JsonValue) -> str:
     return "(none)" if value is None else value if isinstance(value, str) and value else json.dumps(value)
 
 
-def _show_hosts(hosts: list[HostEffect]) -> None:
+def _show_hosts(hosts: list[HostPlan]) -> None:
     """Hosts that fare alike are shown once."""
-    alike: dict[str, list[HostEffect]] = defaultdict(list)
+    alike: dict[str, list[HostPlan]] = defaultdict(list)
     for host in hosts:
-        alike[host.model_dump_json(exclude={"name"})].append(host)
+        alike[host.model_dump_json(exclude={"host", "profiles"})].append(host)
     for group in alike.values():
-        host = group[0]
-        before, after = host.cpus_before, host.cpus_after
         say()
-        say(bold(listed([each.name for each in group], most=12)), ": ", host.summary)
-        rows = [
-            (function, _cpus(before.get(function)), _cpus(after.get(function), before.get(function) or []))
-            for function in after | before
-            if before.get(function) or after.get(function)
-        ]
-        output.table(["cpus", "before", "after"], rows, indent=4)
-
-
-def _cpus(cpus: list[int] | None, were: list[int] | None = None) -> Text:
-    if not cpus:
-        return dim("none")
-    return Text(format_cpulist(cpus), "" if were in (None, cpus) else "green")
+        show_plan(group[0].model_copy(update={"host": listed([each.host for each in group], most=12)}))
 
 
 def _booking_row(booking: BookingEffect) -> tuple[str, str, Text]:

@@ -9,7 +9,8 @@ from moorage.manifests.problems import Findings
 from moorage.manifests.validation import Spec
 from moorage.services.declarations import Reader, Transaction
 from moorage.wire.base import Name
-from moorage.wire.manifests import HostEffect, Options, Upload
+from moorage.wire.manifests import Options, Upload
+from moorage.wire.profiles import HostPlan
 
 S = TypeVar("S", bound=Spec)
 
@@ -71,8 +72,10 @@ class Work(Transaction):
     """One run through the declarations, inside its transaction."""
 
     findings: Findings
-    hosts: list[HostEffect] = field(default_factory=list)
+    hosts: list[HostPlan] = field(default_factory=list)
     uploads: list[Upload] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
+    """What an update deletes for good, such as "the old file of image 'debian'"."""
     before: dict[Kind[Any], Mapping[str, Any]] = field(default_factory=dict)
     declared: dict[tuple[str, str], Declaration[Any]] = field(default_factory=dict)
     """By the names of the kind and of the thing."""

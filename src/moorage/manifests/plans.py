@@ -70,6 +70,7 @@ def _plan(work: Work) -> Plan:
         hosts=work.hosts,
         bookings=bookings,
         uploads=work.uploads,
+        losses=[*(f"{c.kind} '{c.name}'" for c in changes if c.action == "delete"), *work.losses],
         digest=hashlib.sha256(to_json([changes, work.hosts, bookings])).hexdigest(),
         committed=not work.preview,
     )

@@ -2,17 +2,22 @@
 
 from typing import Any
 
-from moorage.manifests.formats import native
+from moorage.manifests.formats import native, starlingx
 from moorage.manifests.kind import Format, Kind
-from moorage.manifests.kinds import image, project, quota
+from moorage.manifests.kinds import host, image, profile, project, quota
 
 KINDS: tuple[Kind[Any], ...] = (
     project.KIND,
     quota.SITE_KIND,
     quota.KIND,
     image.KIND,
+    profile.KIND,
+    host.KIND,
 )
 """Each may refer to those above it: they are made in this order, and deleted in the reverse."""
 
-FORMATS: tuple[Format, ...] = (native.FORMAT,)
+FORMATS: tuple[Format, ...] = (
+    native.FORMAT,
+    starlingx.FORMAT,
+)
 """The first that claims a document reads it."""

@@ -51,6 +51,12 @@ class YamlReader:
         self._quoted: set[Path] = set()
 
     def read(self, file: str, text: str) -> list[Document]:
+        # YAML takes these for text, so a line indented with them would silently become another key.
+        if odd := re.search(r"(?m)^ *([\u00a0\u2000-\u200b\u202f\u3000])", text):
+            message = f"The line is indented with U+{ord(odd[1]):04X}, which only looks like a space."
+            raise Unreadable(
+                text.count("\n", 0, odd.start()) + 1, "file.syntax", message, "Use plain spaces."
+            )
         self._file, documents = file, list[Document]()
         for self._first_line, part in _json_values(text) or [(1, text)]:
             for root in self._compose(part):

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue
 from moorage.core.errors import Invalid
 from moorage.core.words import listed
 from moorage.wire.base import Line, Name, Order, Reply
+from moorage.wire.profiles import HostPlan
 
 MOST_BYTES = 2 * 2**20
 """Of all the files of one submission together."""
@@ -64,16 +65,6 @@ class Change(Reply):
     fields: list[Difference]
 
 
-class HostEffect(Reply):
-    name: str
-    cpus_before: dict[str, list[int]]
-    cpus_after: dict[str, list[int]]
-    verdict: str
-    """For programs."""
-    summary: str
-    """The verdict as a sentence."""
-
-
 class BookingEffect(Reply):
     noun: str
     """`lease`, `VM` or `claim`."""
@@ -98,16 +89,17 @@ class Plan(Reply):
     changes: list[Change]
     warnings: list[str]
     """Among them, the kinds and fields of foreign documents that Moorage has no use for."""
-    hosts: list[HostEffect]
+    hosts: list[HostPlan]
     bookings: list[BookingEffect]
     uploads: list[Upload]
+    losses: list[str]
+    """What would be deleted for good, in words."""
     digest: str
     committed: bool
 
     @property
     def harms(self) -> str:
         """What a script must confirm, in words; empty if nothing."""
-        lost = [f"{change.kind} '{change.name}'" for change in self.changes if change.action == "delete"]
         hurt = [f"{each.noun} '{each.name}'" for each in self.bookings if each.outcome == "degraded"]
-        harms = {"delete": lost, "degrade": list(dict.fromkeys(hurt))}
+        harms = {"delete": self.losses, "degrade": list(dict.fromkeys(hurt))}
         return ", and ".join(f"{verb} {listed(things)}" for verb, things in harms.items() if things)

@@ -45,7 +45,7 @@ def _put(work: Work, declared: Declaration[ImageSpec]) -> None:
         if present.sha256 == spec.sha256:
             return
         _remove(work, declared)
-        work.findings.warn(declared.place(), f"the file of image '{name}' is replaced")
+        work.losses.append(f"the old file of image '{name}'")
     if images.has_file(work.site, spec.sha256):
         images.add_staged(work.site, work.tx, name, spec.sha256)
         return

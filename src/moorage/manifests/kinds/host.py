@@ -1,0 +1,71 @@
+"""Hosts. Only an agent can enrol one, so a document for a host that has yet to join waits for it."""
+
+from moorage.core import profiles as model
+from moorage.core.host import Mode
+from moorage.manifests.host_settings import HostSettings, Labels
+from moorage.manifests.kind import Declaration, Kind, Work
+from moorage.manifests.kinds.profile import settle
+from moorage.manifests.validation import Spec, nearest
+from moorage.services import host_changes, profiles
+from moorage.services.declarations import Reader, enrolled_hosts
+from moorage.wire import hosts as wire
+from moorage.wire.base import HostName, Name
+
+
+class HostSpec(Spec):
+    """What is wanted of the host of this name."""
+
+    mode: wire.Mode | None = None
+    """Left out, the host keeps the mode that it has."""
+    properties: Labels | None = None
+    """If given, these are all of the host's own properties."""
+    profile: Name | None = None
+    overrides: HostSettings = HostSettings()
+    """Stronger than any profile."""
+
+
+def _current(db: Reader) -> dict[str, HostSpec]:
+    """The mode and properties of an enrolled host are its own, however they were set."""
+    declared = {each.name: each for each in profiles.all_declarations(db)}
+    enrolled = enrolled_hosts(db)
+    specs = {}
+    for name in declared.keys() | enrolled.keys():
+        wanted = declared.get(name) or model.Declaration(name)
+        own = enrolled.get(name) or wanted
+        specs[name] = HostSpec(
+            mode=own.mode.value if own.mode else None,
+            properties=dict(sorted(own.properties.items())) or None,
+            profile=wanted.profile,
+            overrides=HostSettings.of(wanted.overrides),
+        )
+    return specs
+
+
+def _put(work: Work, declared: Declaration[HostSpec]) -> None:
+    name, spec = declared.name, declared.spec
+    mode = Mode(spec.mode) if spec.mode else None
+    profiles.put_declaration(
+        work.tx, model.Declaration(name, mode, spec.properties or {}, spec.profile, spec.overrides.settings())
+    )
+    had = work.before[KIND].get(name, HostSpec()).properties or {}
+    if spec.properties is not None and (surplus := had.keys() - spec.properties.keys()):
+        for host in [host for host in work.tx.fleet.values() if host.name == name]:
+            change = wire.HostChange(properties=dict.fromkeys(surplus))
+            host_changes.apply_change(work.site, work.tx, host, change)
+
+
+def _remove(work: Work, declared: Declaration[HostSpec]) -> None:
+    profiles.delete_declaration(work.tx, declared.name)
+
+
+def _warn_of_absent(work: Work) -> None:
+    enrolled = {host.name for host in work.tx.fleet.values()}
+    undeclared = [name for name in sorted(enrolled) if (KIND.name, name) not in work.declared][:100]
+    for key, declared in work.declared.items():
+        if declared.kind is KIND and declared.name not in enrolled and key not in work.removed:
+            near = nearest(declared.name, undeclared, 0.8)
+            message = f"host '{declared.name}' has not enrolled, so its document waits for it"
+            work.findings.warn(declared.place(), message + (f" (is '{near}' meant?)" if near else ""))
+
+
+KIND = Kind("Host", HostSpec, _current, _put, _remove, (settle, _warn_of_absent), names=HostName)
