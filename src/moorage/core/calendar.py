@@ -2,19 +2,25 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from moorage.core.claims import Claim, Purpose
 from moorage.core.clock import FOREVER, Instant, Window
 from moorage.core.inventory import Inventory
-from moorage.core.pools import DISK
+from moorage.core.pools import DISK, Amounts, Pool
 
 OVERDUE_S = 60
 """Hardware that is still held after its claim's end is not promised to anyone for this long."""
 
 Room = tuple[int, ...]
 """What is free in each pool, in the order of `Inventory.capacity`, and last 1 if the whole host is."""
+Mask = tuple[bool, ...]
+"""Picks some pools out of a room, by `itertools.compress`."""
+
+
+def mask_of(capacity: Amounts, pools: Collection[Pool]) -> Mask:
+    return tuple(pool in pools for pool in capacity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +64,26 @@ class Steps:
         first, last = bisect_right(self.times, start) - 1, bisect_left(self.times, end)
         return self.values[first] if last - first <= 1 else tuple(map(min, *self.values[first:last]))
 
-    def turns(self, length: int) -> Iterator[Instant]:
-        """The starts at which a window of this length loses or gains a step."""
-        for time in self.times:
-            yield time
-            yield time - length + 1
+    def turns(self, length: int, starts: Window) -> list[Instant]:
+        """Those of the starts at which a window of this length loses or gains a step."""
+        times, shift = self.times, length - 1
+        losses = times[bisect_left(times, starts.start) : bisect_left(times, starts.end)]
+        gains = times[bisect_left(times, starts.start + shift) : bisect_left(times, starts.end + shift)]
+        return [*losses, *(time - shift for time in gains)]
+
+    def openings(self, start: Instant, length: int, enough: Callable[[Room], bool]) -> Iterator[Window]:
+        """The spans of starts, from `start` on, at which every step of a window of this length is enough."""
+        first = bisect_right(self.times, start) - 1
+        since: Instant | None = None
+        for time, room in zip(self.times[first:], self.values[first:], strict=True):
+            if enough(room):
+                since = max(time, start) if since is None else since
+            elif since is not None:
+                if time - since >= length:
+                    yield Window(since, time - length + 1)
+                since = None
+        if since is not None:
+            yield Window(since, FOREVER)
 
 
 @dataclass(frozen=True, slots=True)

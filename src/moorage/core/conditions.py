@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from moorage.core import filters
-from moorage.core.host import Host
+from moorage.core.host import Host, Mode
 from moorage.core.request import Request
 
 
@@ -35,11 +35,8 @@ def lasting(request: Request) -> list[Condition]:
         names = frozenset(request.on)
         found.append(Condition("host.not_named", "not named with --on", lambda host: host.name in names))
     other = "leases" if request.open_ended else "open-ended VMs"
-    found.append(
-        Condition(
-            "host.mode", f"kept for {other}", lambda host: host.mode.allows(open_ended=request.open_ended)
-        )
-    )
+    modes = [mode for mode in Mode if mode.allows(open_ended=request.open_ended)]
+    found.append(Condition("host.mode", f"kept for {other}", lambda host: host.mode in modes))
     if request.where:
         found += [_matching(term) for term in filters.conditions(filter_of(request.where))]
     if request.runs_vm:
@@ -78,4 +75,14 @@ def _passing(host: Host, condition: filters.Filter) -> tuple[str, ...]:
 
 
 def _matching(term: filters.Filter) -> Condition:
-    return Condition("host.filter", f"not matching {term}", lambda host: matches(host, term))
+    """Hosts that agree in all that the term looks at are judged once."""
+    keys = tuple(term.keys)
+    verdicts: dict[tuple[object, ...], bool] = {}
+
+    def holds(host: Host) -> bool:
+        likeness = (host.inventory, *map(host.properties.get, keys))
+        if (verdict := verdicts.get(likeness)) is None:
+            verdict = verdicts[likeness] = matches(host, term)
+        return verdict
+
+    return Condition("host.filter", f"not matching {term}", holds)

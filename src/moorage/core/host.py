@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
 from moorage.core.calendar import Calendar, Terms, calendar_of
 from moorage.core.claims import Claim, ClaimState, Holder
@@ -10,6 +11,7 @@ from moorage.core.clock import Window
 from moorage.core.device_state import UNTOUCHED, DeviceState
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
+from moorage.core.scarcity import Ask, asks_of
 
 
 class Mode(StrEnum):
@@ -21,7 +23,7 @@ class Mode(StrEnum):
         return self is not (Mode.RESERVABLE if open_ended else Mode.ON_DEMAND)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Host:
     id: int
     name: str
@@ -51,6 +53,10 @@ class Host:
     @property
     def report_in_placement(self) -> bool:
         return self.devices.policy.report_in_placement
+
+    @cached_property
+    def asks(self) -> tuple[Ask, ...]:
+        return tuple(asks_of(self.claims))
 
     def calendar(self, terms: Terms) -> Calendar:
         for known in self._calendar:

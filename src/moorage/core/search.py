@@ -2,31 +2,23 @@
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby, islice, repeat
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import chain, groupby, islice
+from operator import itemgetter
 
 from moorage.core import conditions, ranking
 from moorage.core.calendar import Room, Terms
 from moorage.core.clock import FOREVER, Instant, Window
-from moorage.core.demand import Demand, demand_of, disk_gib_of
-from moorage.core.fit import fewest_nodes, fits
+from moorage.core.demand import Demand, disk_gib_of
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
-from moorage.core.pools import Amounts, less
-from moorage.core.request import Align, Request
-
-FITS_COMPARED = 16
-"""Ways to fit one host that are weighed against each other. Only many-node guests have more."""
-
-
-@dataclass(frozen=True, slots=True)
-class Seat:
-    """One copy's place on a host. Alike hosts with alike room share one."""
-
-    cost: ranking.Cost
-    amounts: Amounts
-    room_left: Room
+from moorage.core.request import Request
+from moorage.core.scarcity import Kind
+from moorage.core.seating import Seat, Seating, seating_of
+from moorage.core.survey import Rooms, cards_of, rooms_of, survey_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,30 +34,53 @@ class Search:
     def __init__(self, fleet: Fleet, request: Request, terms: Terms) -> None:
         self.request = request
         self.terms = terms
-        self._scarce = ranking.scarcity(fleet.values())
-        self._demands: dict[tuple[Inventory, tuple[str, ...]], Demand | None] = {}
-        self._seats: dict[tuple[Inventory, tuple[str, ...], Room], Seat | None] = {}
-        hosts = list(fleet.values())
-        for condition in (*conditions.lasting(request), *conditions.AVAILABLE):
-            hosts = list(filter(condition.holds, hosts))
-        self.hosts: Sequence[Host] = hosts
+        self._everyone = list(fleet.values())
+        self._conditions = (*conditions.lasting(request), *conditions.AVAILABLE)
+        self._wants_disk = bool(request.disk_gib) or request.runs_vm
+        self._seatings: dict[tuple[Inventory, tuple[str, ...]], Seating | None] = {}
+
+    @cached_property
+    def hosts(self) -> Sequence[Host]:
+        """Those that meet every condition."""
+        return list(self._suitable(self._everyone))
 
     def spots(
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
     ) -> list[Spot]:
         """The best places for the copies. Fewer than were asked for, if no more fit."""
+        count = count or self.request.count
+        survey = cache(lambda: survey_of(self._everyone, window, self.terms))
+        if hosts is None:
+            seated = list(self._seated(survey().rooms, self._suitable))
+        else:
+            seated = list(self._seated(rooms_of(hosts, window, self.terms), iter))
+        several_kinds = len({seat.kinds for seat, _ in seated}) > 1
+
+        @cache
+        def scarcity(kinds: tuple[Kind, ...]) -> ranking.Scarcity:
+            if not (several_kinds and kinds):
+                return ranking.Scarcity()
+            return ranking.scarcity_of(kinds, survey().pressures, survey().cards)
+
+        def rank(seat: Seat) -> ranking.Rank:
+            return seat.cost.harm, scarcity(seat.kinds), seat.cost.waste
+
+        # A host whose first seat is not among the best `count` gets no copy.
+        firsts = [
+            (rank(seat), host.id, host)
+            for seat, alike in seated
+            for host in islice(self._with_disk(alike, window), count)
+        ]
         heap = []
-        for host in self.hosts if hosts is None else hosts:
+        for first, host_id, host in heapq.nsmallest(count, firsts):
             copies = self.copies(host, window)
-            if seat := next(copies, None):
-                heap.append((seat.cost, host.id, seat, host, copies))
-        heapq.heapify(heap)
+            heap.append((first, host_id, next(copies), host, copies))
         spots: list[Spot] = []
-        while heap and len(spots) < (count or self.request.count):
+        while heap and len(spots) < count:
             _, _, seat, host, copies = heapq.heappop(heap)
             spots.append(Spot(host, seat, disk_gib_of(self.request, host.inventory)))
-            if seat := next(copies, None):
-                heapq.heappush(heap, (seat.cost, host.id, seat, host, copies))
+            if len(spots) < count and (another := next(copies, None)):
+                heapq.heappush(heap, (rank(another), host.id, another, host, copies))
         return spots
 
     def fits(self, window: Window) -> bool:
@@ -74,18 +89,22 @@ class Search:
 
     def earliest(self, start: Instant, length: int) -> Window | None:
         """Sweep the instants at which any host's answer can change, keeping a running count of copies."""
-        copies = dict.fromkeys((host.id for host in self.hosts), 0)
+        wanted = self.request.count
+        copies: Counter[int] = Counter()
         fitting = 0
         turns = heapq.merge(*(self._turns(host, start, length) for host in self.hosts))
-        for instant, group in groupby(turns, key=lambda turn: turn[0]):
+        for instant, group in groupby(turns, key=itemgetter(0)):
             window = Window(instant, instant + length)
             if window.end > FOREVER:
                 break
+            recounted = 0
             for _, host_id, host in group:
-                count = sum(1 for _ in islice(self.copies(host, window), self.request.count))
+                count = sum(1 for _ in islice(self.copies(host, window), wanted))
                 fitting += count - copies[host_id]
                 copies[host_id] = count
-            if fitting >= self.request.count:
+                if (recounted := recounted + count) >= wanted:
+                    return window
+            if fitting >= wanted:
                 return window
         return None
 
@@ -98,57 +117,72 @@ class Search:
     def copies(self, host: Host, window: Window) -> Iterator[Seat]:
         """Seats for one copy after another on this host, until it is full."""
         calendar = host.calendar(self.terms)
-        disk_gib = calendar.disk_gib(window.start, self.terms.disk_end(window.end))
+        disk_gib = calendar.disk_gib(window.start, self.terms.disk_end(window.end)) if self._wants_disk else 0
         return self.copies_in(host, calendar.room(window), disk_gib)
 
     def copies_in(self, host: Host, room: Room, disk_gib: int) -> Iterator[Seat]:
-        models = conditions.gpu_models(host, self.request.where)
+        seating = self._seating(host)
         each_gib = disk_gib_of(self.request, host.inventory)
-        while (disk_gib := disk_gib - each_gib) >= 0:
-            key = (host.inventory, models, room)
-            if key not in self._seats:
-                self._seats[key] = self._seat(*key)
-            if (seat := self._seats[key]) is None:
-                return
+        while seating and (disk_gib := disk_gib - each_gib) >= 0 and (seat := seating.seat(room)):
             yield seat
             room = seat.room_left
 
     def demand(self, host: Host) -> Demand | None:
         """What one copy of a shape needs of this host; None if even the empty host could not give it."""
-        return self._demand(host.inventory, conditions.gpu_models(host, self.request.where))
+        seating = self._seating(host)
+        return seating.demand if seating else None
 
-    def _demand(self, inventory: Inventory, models: tuple[str, ...]) -> Demand | None:
-        if (inventory, models) not in self._demands and self.request.shape:
-            demand = demand_of(self.request.shape, inventory, models)
-            nodes = fewest_nodes(inventory, demand)
-            if demand.align is Align.FEWEST:
-                demand = replace(demand, most_nodes=nodes)
-            self._demands[inventory, models] = demand if nodes else None
-        return self._demands.get((inventory, models))
+    def _suitable(self, hosts: Iterable[Host]) -> Iterator[Host]:
+        for condition in self._conditions:
+            hosts = filter(condition.holds, hosts)
+        return iter(hosts)
 
-    def _seat(self, inventory: Inventory, models: tuple[str, ...], room: Room) -> Seat | None:
-        if self.request.shape is None:
-            if not room[-1] or (self.request.runs_vm and not inventory.core_count):
-                return None
-            return Seat(ranking.cost_of_whole(inventory, self._scarce), inventory.capacity, (0,) * len(room))
-        demand = self._demand(inventory, models)
-        if demand is None:
-            return None
-        free = dict(zip(inventory.capacity, room, strict=False))
-        ways = [fit.amounts for fit in islice(fits(inventory, free, demand), FITS_COMPARED)]
-        if not ways:
-            return None
-        cost, best = min(
-            (ranking.cost_of(inventory, free, way, self._scarce), i) for i, way in enumerate(ways)
-        )
-        return Seat(cost, ways[best], (*less(free, ways[best]).values(), 0))
+    def _with_disk(self, hosts: Iterable[Host], window: Window) -> Iterable[Host]:
+        return (host for host in hosts if any(self.copies(host, window))) if self._wants_disk else hosts
+
+    @cached_property
+    def _cards(self) -> Mapping[str, int]:
+        return cards_of(self._everyone)
+
+    def _seating(self, host: Host) -> Seating | None:
+        inventory, models = key = (host.inventory, conditions.gpu_models(host, self.request.where))
+        if key not in self._seatings:
+            if len(models) > 1:
+                models = tuple(sorted(models, key=lambda model: -self._cards[model]))
+            usable = inventory.core_count or self.request.shape or not self.request.runs_vm
+            self._seatings[key] = seating_of(inventory, self.request.shape, models) if usable else None
+        return self._seatings[key]
+
+    def _seated(
+        self, rooms: Rooms, sift: Callable[[Iterable[Host]], Iterator[Host]]
+    ) -> Iterator[tuple[Seat, Iterable[Host]]]:
+        """Each first seat, with the hosts that have it, disks aside. Hosts are sifted only as far as needed."""
+        for inventory, hosts_with in rooms.items():
+            if self.request.where and len(inventory.gpu_models) > 1:
+                # Which of its models a filter allows can depend on a host's other properties.
+                for room, alike in hosts_with.items():
+                    for host in sift(alike):
+                        if (seating := self._seating(host)) and (seat := seating.seat(room)):
+                            yield seat, [host]
+                continue
+            sample = next(sift(chain.from_iterable(hosts_with.values())), None)
+            if seating := sample and self._seating(sample):
+                for room in filter(seating.might_fit, hosts_with):
+                    sifted = sift(hosts_with[room])
+                    if (first := next(sifted, None)) and (seat := seating.seat(room)):
+                        yield seat, chain([first], sifted)
 
     def _turns(self, host: Host, start: Instant, length: int) -> Iterator[tuple[Instant, int, Host]]:
-        calendar = host.calendar(self.terms)
-        instants = {start, *calendar.hardware.turns(length + self.terms.gap_s)}
-        if disk_gib_of(self.request, host.inventory):
-            instants.update(calendar.disk.turns(length + self.terms.retention_s))
-        return zip(sorted(t for t in instants if t >= start), repeat(host.id), repeat(host))
+        """Outside its openings a host has no copy, so only their ends and the turns inside them matter."""
+        if (seating := self._seating(host)) is None:
+            return
+        calendar, span = host.calendar(self.terms), length + self.terms.gap_s
+        for opening in calendar.hardware.openings(start, span, seating.might_fit):
+            yield opening.start, host.id, host
+            instants = {opening.end, *calendar.hardware.turns(span, opening)}
+            if self._wants_disk:
+                instants.update(calendar.disk.turns(length + self.terms.retention_s, opening))
+            yield from ((instant, host.id, host) for instant in sorted(instants - {opening.start}))
 
 
 def last_moments(hosts: Iterable[Host], terms: Terms) -> set[Instant]:

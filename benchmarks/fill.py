@@ -1,0 +1,232 @@
+"""How much of a production fleet's GPUs each placement policy gives out. docs/performance.md has the method.
+
+python benchmarks/fill.py ../shared/trace
+"""
+
+import argparse
+import csv
+import random
+import sys
+import time
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import filterfalse
+from pathlib import Path
+from statistics import fmean
+
+from moorage.core import conditions
+from moorage.core.allotment import Allotment, CpuFunction
+from moorage.core.calendar import Room, Terms
+from moorage.core.cards import choose_cards
+from moorage.core.claims import Claim, Purpose
+from moorage.core.clock import DAY
+from moorage.core.draft import Draft, book
+from moorage.core.fit import fits
+from moorage.core.host import Host
+from moorage.core.inventory import Inventory
+from moorage.core.pools import Amounts, Resource, added, less, total
+from moorage.core.request import Request, Shape
+from moorage.core.seating import Seating, seating_of
+from moorage.core.topology import Core, Device, Machine, Node
+
+TASK_LISTS = ("default", "gpuspec33", "multigpu50")
+LEAST_PERCENT_UNALIGNED = {"default": 99, "multigpu50": 99}
+MILLI_PER_CORE = 2000
+KEPT_CORES = 2
+KEPT_MIB = 4096
+
+Placement = tuple[Request, Host, Amounts]
+Policy = Callable[[Sequence[Host], Sequence[Request], random.Random], Iterator[Placement]]
+Order = Callable[[Amounts], int]
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def task_of(row: dict[str, str]) -> Request:
+    shape = Shape(
+        cores=max(1, -(-int(row["cpu_milli"]) // MILLI_PER_CORE)),
+        memory_mib=max(1, int(row["memory_mib"])),
+        gpus=int(row["num_gpu"]),
+    )
+    models = row.get("gpu_spec")
+    return Request(shape, where=f"gpu_model in ({models.replace('|', ', ')})" if models else "")
+
+
+@cache
+def inventory_of(cores: int, memory_mib: int, gpus: int, model: str, nodes: int) -> Inventory:
+    """Everything is dealt evenly over the nodes, the part that the host keeps too."""
+    machine = Machine(
+        nodes=tuple(Node(node, memory_mib // nodes) for node in range(nodes)),
+        cores=tuple(Core((i, i + cores), socket=i % nodes, node=i % nodes) for i in range(cores)),
+        memory_mib=memory_mib,
+        devices=tuple(
+            Device(f"0000:{i + 1:02x}:00.0", node=i % nodes, gpu=True, model=model) for i in range(gpus)
+        ),
+    )
+    allotment = Allotment(
+        {
+            core: CpuFunction.PLATFORM if i < KEPT_CORES else CpuFunction.APPLICATION
+            for i, core in enumerate(machine.cores)
+        },
+        {(node, None): (memory_mib - KEPT_MIB) // nodes for node in range(nodes)},
+    )
+    return Inventory(machine, allotment, choose_cards(machine))
+
+
+def shuffled_hosts(rows: Sequence[dict[str, str]], nodes: int, rng: random.Random) -> list[Host]:
+    hosts = []
+    for host_id, row in enumerate(rng.sample(rows, len(rows))):
+        cores = int(row["cpu_milli"]) // MILLI_PER_CORE
+        inventory = inventory_of(cores, int(row["memory_mib"]), int(row["gpu"]), row["model"], nodes)
+        hosts.append(Host(host_id, row["sn"], inventory, properties=inventory.facts))
+    return hosts
+
+
+def drawn(tasks: Sequence[Request], gpus: int, rng: random.Random) -> Iterator[Request]:
+    while gpus > 0:
+        task = rng.choice(tasks)
+        gpus -= task.shape.gpus
+        yield task
+
+
+def moorage(hosts: Sequence[Host], tasks: Sequence[Request], _: random.Random) -> Iterator[Placement]:
+    fleet, terms = {host.id: host for host in hosts}, Terms(now=0)
+    for number, task in enumerate(tasks):
+        blank = Claim(str(number), Purpose.LEASE, 0, 0, DAY, {})
+        if draft := book(Draft(fleet, terms), task, [blank], make_room=False):
+            fleet |= draft.hosts
+            claim = draft.claims[blank.id]
+            yield task, fleet[claim.host_id], claim.amounts
+
+
+def simple(
+    order: Order | None, hosts: Sequence[Host], tasks: Sequence[Request], rng: random.Random
+) -> Iterator[Placement]:
+    """Take the first host that fits, by `order` and then by id; without an order, any that fits."""
+    free = [host.inventory.capacity for host in hosts]
+    inventories = frozenset(host.inventory for host in hosts)
+    queue = list(range(len(hosts)))
+
+    def place_in_queue(host_id: int) -> tuple[int, int]:
+        return order(free[host_id]) if order else 0, host_id
+
+    queue.sort(key=place_in_queue)
+    # Nothing ends, so a host that has refused a task once always will.
+    refused: dict[Request, set[int]] = defaultdict(set)
+    for task in tasks:
+        seatings, full = _seatings(inventories, task), refused[task]
+        hopeful = filterfalse(full.__contains__, queue)
+        for host_id in hopeful if order else _at_random(list(hopeful), rng):
+            host, room = hosts[host_id], tuple(free[host_id].values())
+            seating = seatings[host.inventory]
+            if seating and seating.might_fit(room) and (amounts := _tightest_fit(seating, room)):
+                queue.remove(host_id)
+                free[host_id] = less(free[host_id], amounts)
+                insort(queue, host_id, key=place_in_queue)
+                yield task, host, amounts
+                break
+            full.add(host_id)
+
+
+@cache
+def _seatings(inventories: frozenset[Inventory], task: Request) -> dict[Inventory, Seating | None]:
+    return {inventory: _seating(inventory, task) for inventory in inventories}
+
+
+def _seating(inventory: Inventory, task: Request) -> Seating | None:
+    allowed = not task.where or conditions.filter_of(task.where).matches(inventory.facts)
+    return seating_of(inventory, task.shape, inventory.gpu_models) if allowed else None
+
+
+@cache
+def _tightest_fit(seating: Seating, room: Room) -> Amounts | None:
+    free = dict(zip(seating.inventory.capacity, room, strict=True))
+    return next((fit.amounts for fit in fits(seating.inventory, free, seating.demand)), None)
+
+
+def _at_random(items: list[int], rng: random.Random) -> Iterator[int]:
+    while items:
+        yield items.pop(rng.randrange(len(items)))
+
+
+SIMPLE: dict[str, Policy] = {
+    "most free memory": partial(simple, lambda free: -total(free, Resource.MEMORY)),
+    "random": partial(simple, None),
+    "first fit": partial(simple, lambda free: 0),
+    "fewest free GPUs": partial(simple, lambda free: total(free, Resource.GPUS)),
+}
+POLICIES = SIMPLE | {"Moorage": moorage}
+
+
+def gpus_given(placements: Iterator[Placement]) -> int:
+    """Counted apart from the search, after checking that each task got what it asked and no host is overfilled."""
+    by_host: dict[tuple[str, Inventory], list[Amounts]] = defaultdict(list)
+    for task, host, amounts in placements:
+        got = Shape(*(total(amounts, each) for each in (Resource.CORES, Resource.MEMORY, Resource.GPUS)))
+        if got != task.shape or (
+            task.where and not conditions.filter_of(task.where).matches(host.properties)
+        ):
+            sys.exit(f"{host.name} gave {got} to {task}.")
+        by_host[host.name, host.inventory].append(amounts)
+    for (name, inventory), given in by_host.items():
+        if excess := added(given) - added([inventory.capacity]):
+            sys.exit(f"{name} is overfilled by {dict(excess)}.")
+    return sum(total(amounts, Resource.GPUS) for given in by_host.values() for amounts in given)
+
+
+def percents(
+    rows: Sequence[dict[str, str]], tasks: Sequence[Request], nodes: int, seed: int
+) -> dict[str, float]:
+    rng = random.Random(seed)
+    hosts = shuffled_hosts(rows, nodes, rng)
+    gpus = sum(host.inventory.gpu_count for host in hosts)
+    draws = list(drawn(tasks, gpus, rng))
+    return {name: 100 * gpus_given(policy(hosts, draws, rng)) / gpus for name, policy in POLICIES.items()}
+
+
+def misses(task_list: str, nodes: int, means: dict[str, float]) -> Iterator[str]:
+    targets = {name: means[name] for name in SIMPLE}
+    if nodes == 1 and task_list in LEAST_PERCENT_UNALIGNED:
+        targets["the target"] = LEAST_PERCENT_UNALIGNED[task_list]
+    for name, percent in targets.items():
+        if means["Moorage"] < percent:
+            yield f"{task_list}, {nodes} nodes a host: {means['Moorage']:.2f}% is below {name}, {percent:.2f}%."
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("trace", type=Path, help="the folder with the trace's openb_*.csv files")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--lists", nargs="+", choices=TASK_LISTS, default=TASK_LISTS)
+    options = parser.parse_args()
+    try:
+        rows = read_rows(options.trace / "openb_node_list_gpu_node.csv")
+        lists = {name: read_rows(options.trace / f"openb_pod_list_{name}.csv") for name in options.lists}
+    except OSError as error:
+        parser.error(f"cannot read {error.filename}; docs/performance.md says where the trace comes from")
+
+    print(f"| Task list | NUMA | {' | '.join(POLICIES)} | Moorage's range |")
+    print("|---" * (len(POLICIES) + 3) + "|")
+    missed = []
+    for task_list, task_rows in lists.items():
+        tasks = [task_of(row) for row in task_rows]
+        for nodes, label in ((1, "no rule"), (2, "aligned")):
+            runs = [percents(rows, tasks, nodes, seed) for seed in options.seeds]
+            means = {name: fmean(run[name] for run in runs) for name in POLICIES}
+            ours = [run["Moorage"] for run in runs]
+            cells = " | ".join(f"{mean:.1f}%" for mean in means.values())
+            print(f"| {task_list} | {label} | {cells} | {min(ours):.1f}–{max(ours):.1f}% |", flush=True)
+            missed += misses(task_list, nodes, means)
+    print("\nThe trace has no NUMA data: aligned hosts are split evenly over two nodes.")
+    print(f"CPU time: {time.process_time():.0f} s.")
+    print("\n".join(missed) or "Every target is met, and no host is overfilled.")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""The best place for one copy of a shape on one host. Answers depend on no fleet, so searches share them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress, islice
+
+from moorage.core import ranking
+from moorage.core.calendar import Mask, Room, mask_of
+from moorage.core.demand import Demand, demand_of
+from moorage.core.fit import fewest_nodes, fits
+from moorage.core.inventory import Inventory
+from moorage.core.pools import Amounts, Resource, less, memory_pool, nodes_of
+from moorage.core.request import Align, Shape
+from moorage.core.scarcity import Kind
+
+FITS_COMPARED = 16
+"""Ways to fit one host that are weighed against each other. Only many-node guests have more."""
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """One copy's place on a host. Alike hosts with alike room share one."""
+
+    cost: ranking.Cost
+    amounts: Amounts
+    room_left: Room
+    kinds: tuple[Kind, ...]
+    """Of the GPUs that it takes."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Seating:
+    """A shape, made ready for one inventory. Without a demand, it takes the whole host."""
+
+    inventory: Inventory
+    models: tuple[str, ...]
+    """Those that may be given, the rarest last."""
+    demand: Demand | None
+    totals: tuple[tuple[Mask, int], ...]
+
+    def might_fit(self, room: Room) -> bool:
+        """Whether there is enough of each thing, aligned or not. It settles most rooms, and costs little."""
+        for mask, least in self.totals:  # noqa: SIM110 - the innermost loop, where all() takes twice as long
+            if sum(compress(room, mask)) < least:
+                return False
+        return True
+
+    def seat(self, room: Room) -> Seat | None:
+        return _seat(self, room) if self.might_fit(room) else None
+
+
+@lru_cache(maxsize=32_768)
+def seating_of(inventory: Inventory, shape: Shape | None, models: tuple[str, ...]) -> Seating | None:
+    """None if even the empty host could not give the shape."""
+    capacity = inventory.capacity
+    if shape is None:
+        return Seating(inventory, models, None, (((*mask_of(capacity, ()), True), 1),))
+    demand = demand_of(shape, inventory, models)
+    nodes = fewest_nodes(inventory, demand)
+    if not nodes:
+        return None
+    if demand.align is Align.FEWEST:
+        demand = replace(demand, most_nodes=nodes)
+    totals = (
+        *((want.pools, want.count) for want in demand.wants),
+        ([pool for pool in capacity if pool.resource in demand.core_resources], demand.cores),
+        (
+            [memory_pool(node, demand.page_size_kib) for node in inventory.socket_of],
+            demand.memory_mib // demand.block_mib * demand.block_mib,
+        ),
+    )
+    return Seating(inventory, models, demand, tuple((mask_of(capacity, pools), n) for pools, n in totals))
+
+
+@lru_cache(maxsize=16_384)
+def gpu_masks(inventory: Inventory) -> Mapping[Kind, Mask]:
+    gpus = [pool for pool in inventory.capacity if pool.resource is Resource.GPUS]
+    return {
+        Kind(model, inventory.gpu_count): mask_of(
+            inventory.capacity, [pool for pool in gpus if inventory.kinds[pool.variant].model == model]
+        )
+        for model in inventory.gpu_models
+    }
+
+
+@lru_cache(maxsize=65_536)
+def _seat(seating: Seating, room: Room) -> Seat | None:
+    inventory = seating.inventory
+    if seating.demand is None:
+        kinds = tuple(gpu_masks(inventory))
+        return Seat(ranking.cost_of_whole(inventory), inventory.capacity, (0,) * len(room), kinds)
+    free = dict(zip(inventory.capacity, room, strict=False))
+    ways = []
+    for fit in islice(fits(inventory, free, seating.demand), FITS_COMPARED):
+        left = (*less(free, fit.amounts).values(), 0)
+        nodes, models = nodes_of(fit.amounts), inventory.models_in(fit.amounts)
+        cost = ranking.cost_of(inventory, room, left, nodes)
+        rarest = max((i for i, model in enumerate(seating.models) if model in models), default=0)
+        seat = Seat(cost, fit.amounts, left, tuple(Kind(model, inventory.gpu_count) for model in models))
+        ways.append((cost.harm, rarest, cost.waste, nodes, len(ways), seat))
+    return min(ways)[-1] if ways else None
