@@ -166,7 +166,7 @@ class Search:
                             yield seat, [host]
                 continue
             sample = next(sift(chain.from_iterable(hosts_with.values())), None)
-            if seating := sample and self._seating(sample):
+            if sample and (seating := self._seating(sample)):
                 for room in filter(seating.might_fit, hosts_with):
                     sifted = sift(hosts_with[room])
                     if (first := next(sifted, None)) and (seat := seating.seat(room)):

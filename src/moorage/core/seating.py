@@ -91,12 +91,12 @@ def _seat(seating: Seating, room: Room) -> Seat | None:
         kinds = tuple(gpu_masks(inventory))
         return Seat(ranking.cost_of_whole(inventory), inventory.capacity, (0,) * len(room), kinds)
     free = dict(zip(inventory.capacity, room, strict=False))
-    ways = []
+    ways = {}
     for fit in islice(fits(inventory, free, seating.demand), FITS_COMPARED):
         left = (*less(free, fit.amounts).values(), 0)
         nodes, models = nodes_of(fit.amounts), inventory.models_in(fit.amounts)
         cost = ranking.cost_of(inventory, room, left, nodes)
         rarest = max((i for i, model in enumerate(seating.models) if model in models), default=0)
         seat = Seat(cost, fit.amounts, left, tuple(Kind(model, inventory.gpu_count) for model in models))
-        ways.append((cost.harm, rarest, cost.waste, nodes, len(ways), seat))
-    return min(ways)[-1] if ways else None
+        ways[cost.harm, rarest, cost.waste, nodes] = seat
+    return ways[min(ways)] if ways else None
