@@ -1,6 +1,6 @@
 """How much of a production fleet's GPUs each placement policy gives out. docs/performance.md has the method.
 
-python benchmarks/fill.py ../shared/trace
+python -m benchmarks.fill [TRACE]
 """
 
 import argparse
@@ -31,6 +31,7 @@ from moorage.core.request import Request, Shape
 from moorage.core.seating import Seating, seating_of
 from moorage.core.topology import Core, Device, Machine, Node
 
+TRACE = Path(__file__).resolve().parents[2] / "shared" / "trace"
 TASK_LISTS = ("default", "gpuspec33", "multigpu50")
 LEAST_PERCENT_UNALIGNED = {"default": 99, "multigpu50": 99}
 MILLI_PER_CORE = 2000
@@ -200,7 +201,9 @@ def misses(task_list: str, nodes: int, means: dict[str, float]) -> Iterator[str]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("trace", type=Path, help="the folder with the trace's openb_*.csv files")
+    parser.add_argument(
+        "trace", type=Path, nargs="?", default=TRACE, help="the folder with the openb_*.csv files"
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--lists", nargs="+", choices=TASK_LISTS, default=TASK_LISTS)
     options = parser.parse_args()
