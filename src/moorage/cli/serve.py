@@ -41,6 +41,13 @@ def serve(
         bool, Option("--with-agent", help="Also enrol this machine, and run its agent.")
     ] = False,
     domain_type: Annotated[DomainType, Option(help="For --with-agent: qemu where KVM is missing.")] = "kvm",
+    ending_notice: Annotated[
+        str | None, Option(metavar="LENGTH", help="Warn this long before a lease ends. Default: 1h.")
+    ] = None,
+    no_show_grace: Annotated[
+        str | None,
+        Option(metavar="LENGTH", help="Release a lease that gets no VM in this time. Default: never."),
+    ] = None,
 ) -> None:
     """Run the service. On a new database it writes the administrator's credentials to DIR/admin.env."""
     settings = Settings.given(
@@ -51,6 +58,8 @@ def serve(
         turnover_gap=turnover_gap,
         disk_retention=disk_retention,
         offline_after=offline_after,
+        ending_notice=ending_notice,
+        no_show_grace=no_show_grace,
     )
     with foreground() as stop, running(settings) as site, ExitStack() as stack:
         if with_agent:

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from moorage.core.errors import Invalid
 from moorage.core.sizes import parse_length_s
+from moorage.services import courier
 from moorage.services.site import Policy
 
 
@@ -15,6 +16,12 @@ def _length(value: object) -> object:
     if not isinstance(value, str):
         return value
     return 0 if value.strip() in ("0", "0s") else parse_length_s(value)
+
+
+def _mail_url(url: str | None) -> str | None:
+    if url and not courier.is_mail_url(url):
+        raise ValueError("write it like mailtos://USER:PASSWORD@mail.example.org?from=moorage@example.org")
+    return url
 
 
 Length = Annotated[int, BeforeValidator(_length), Field(ge=0)]
@@ -36,6 +43,10 @@ class Settings(BaseSettings):
     offline_after: Annotated[Length, Field(ge=3)] = _DEFAULTS.offline_after_s
     rollout_hosts: Annotated[int, Field(ge=1)] = _DEFAULTS.rollout_hosts
     rollout_patience: Annotated[Length, Field(ge=1)] = _DEFAULTS.rollout_patience_s
+    ending_notice: Length = _DEFAULTS.ending_notice_s
+    no_show_grace: Length = _DEFAULTS.no_show_grace_s
+    mail_url: Annotated[str | None, AfterValidator(_mail_url), Field(repr=False)] = None
+    """It holds a password, so it has no option: any user of the machine can read a command line."""
 
     @classmethod
     def given(cls, **values: Any) -> "Settings":
@@ -69,4 +80,7 @@ class Settings(BaseSettings):
             offline_after_s=self.offline_after,
             rollout_hosts=self.rollout_hosts,
             rollout_patience_s=self.rollout_patience,
+            ending_notice_s=self.ending_notice,
+            no_show_grace_s=self.no_show_grace,
+            mail_url=self.mail_url,
         )

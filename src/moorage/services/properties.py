@@ -1,14 +1,28 @@
 """Host properties: who may see which, and filter on them. They are public until made private."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
 
 from moorage.core import conditions
 from moorage.core.errors import Invalid, did_you_mean
 from moorage.core.inventory import FACTS
+from moorage.core.topology import Machine
+from moorage.core.words import listed
 from moorage.services.access import Caller
-from moorage.store.hosts import private_properties
+from moorage.services.site import Site
+from moorage.store.hosts import PrivateProperty, private_properties
 from moorage.store.rows import Db
-from moorage.store.transactions import Reader
+from moorage.store.transactions import Reader, Writer
+from moorage.wire.hosts import PropertyName
+from moorage.wire.properties import Property, PropertyChange
+
+DESCRIPTIONS = frozenset({"cpu_arch", "cpu_model", "gpu_model"})
+"""The discovered properties that can be private."""
+
+_NAME: TypeAdapter[str] = TypeAdapter(PropertyName)
 
 
 def hidden_from(db: Db, caller: Caller) -> frozenset[str]:
@@ -30,3 +44,75 @@ def require_known(db: Reader, caller: Caller, where: str) -> None:
                 f"No host has a property '{key}'.",
                 f"{did_you_mean(key, known)}`moorage property list` shows those that can be used.",
             )
+
+
+def list_properties(site: Site, caller: Caller) -> list[Property]:
+    with site.store.read() as db:
+        hidden = hidden_from(db, caller)
+        return [each for each in _all(db) if each.name not in hidden]
+
+
+def change_property(site: Site, caller: Caller, name: str, change: PropertyChange) -> Property:
+    """It may be made private before any host has it, so that it is never seen."""
+    caller.require_admin("change a property")
+    with site.store.write(caller.name) as tx:
+        set_private(tx, name, change.private)
+        unused = Property(name=name, private=False, discovered=name in FACTS, values={})
+        return next((each for each in _all(tx) if each.name == name), unused)
+
+
+def set_private(tx: Writer, name: str, private: bool) -> None:
+    try:
+        _NAME.validate_python(name)
+    except ValidationError:
+        raise Invalid(
+            "property.invalid", f"{name!r} cannot be a property's name.", "See `moorage property list`."
+        ) from None
+    if private and name in FACTS - DESCRIPTIONS:
+        raise Invalid(
+            "property.always_public",
+            f"'{name}' cannot be private: every booking shows its hosts' names and sizes.",
+            f"Of the discovered properties, {listed(sorted(DESCRIPTIONS))} can.",
+        )
+    if private == is_private(tx, name):
+        return
+    if private:
+        private_properties.add(tx, PrivateProperty(name))
+    else:
+        private_properties.delete(tx, name=name)
+    tx.record("property.changed", name, f"Property {name} is now {'private' if private else 'public'}.")
+
+
+def is_private(db: Db, name: str) -> bool:
+    return private_properties.first(db, name=name) is not None
+
+
+def visible_machine(machine: Machine, hidden: frozenset[str]) -> Machine:
+    """Without the descriptions that are private. PCI ids name a model as well as words do."""
+    devices = (
+        replace(device, model=None, vendor_id=None, product_id=None) if "gpu_model" in hidden else device
+        for device in machine.devices
+    )
+    return replace(
+        machine,
+        arch=None if "cpu_arch" in hidden else machine.arch,
+        cpu_model=None if "cpu_model" in hidden else machine.cpu_model,
+        devices=tuple(devices),
+    )
+
+
+def _all(db: Reader) -> list[Property]:
+    private = {row.name for row in private_properties.find(db)}
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for host in db.fleet.values():
+        for name, value in host.properties.items():
+            values[name].update(host.inventory.gpu_models if name == "gpu_model" else [value])
+    return [
+        Property(
+            name=name,
+            private=name in private,
+            discovered=name in FACTS,
+            values=dict(sorted(values[name].items())),
+        )
+        for name in sorted({*values, *private})
+    ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from moorage.core.calendar import Terms
-from moorage.core.clock import DAY, Instant
+from moorage.core.clock import DAY, HOUR, Instant
 from moorage.store.database import Store
 from moorage.store.quotas import limited_in_size
 from moorage.store.transactions import Reader
@@ -24,6 +24,10 @@ class Policy:
     """How many hosts take up a change of profile at once."""
     rollout_patience_s: int = 120
     """How long a host that does not answer keeps its turn."""
+    ending_notice_s: int = HOUR
+    no_show_grace_s: int = 0
+    """Zero releases no lease."""
+    mail_url: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -117,6 +117,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="uq_projects_name"),
     )
     op.create_table(
+        "reminders",
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("deadline", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "subject_id", "deadline", name="pk_reminders"),
+    )
+    op.create_index("ix_reminders_deadline", "reminders", ["deadline"])
+    op.create_table(
         "revision",
         sa.Column("epoch", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
@@ -146,6 +154,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_host_standings_stage", "host_standings", ["stage"])
     op.create_table(
+        "notices",
+        sa.Column("event_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["event_id"], ["events.id"], name="fk_notices_event_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("event_id", name="pk_notices"),
+    )
+    op.create_index("ix_notices_user_id", "notices", ["user_id"])
+    op.create_table(
         "outages",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -171,6 +187,30 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq", name="pk_users"),
         sa.UniqueConstraint("id", name="uq_users_id"),
         sa.UniqueConstraint("name", name="uq_users_name"),
+    )
+    op.create_table(
+        "destinations",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=True),
+        sa.Column("user_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name="fk_destinations_project_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["user_id"], ["users.id"], name="fk_destinations_user_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name="pk_destinations"),
+        sa.UniqueConstraint("id", name="uq_destinations_id"),
+    )
+    op.create_table(
+        "feeds",
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("secret_hash", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_feeds_user_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("user_id", name="pk_feeds"),
+        sa.UniqueConstraint("secret_hash", name="uq_feeds_secret_hash"),
     )
     op.create_table(
         "leases",
@@ -245,6 +285,25 @@ def upgrade() -> None:
         postgresql_where=sa.text("trouble IS NOT NULL"),
     )
     op.create_table(
+        "deliveries",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("event_id", sa.Integer(), nullable=False),
+        sa.Column("destination_id", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["destination_id"], ["destinations.id"], name="fk_deliveries_destination_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["event_id"], ["events.id"], name="fk_deliveries_event_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name="pk_deliveries"),
+        sa.UniqueConstraint("id", name="uq_deliveries_id"),
+    )
+    op.create_index("ix_deliveries_destination_id", "deliveries", ["destination_id"])
+    op.create_index("ix_deliveries_due_at", "deliveries", ["due_at"])
+    op.create_table(
         "reservations",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -270,6 +329,17 @@ def upgrade() -> None:
     )
     op.create_index("ix_bindings_child_id", "bindings", ["child_id"])
     op.create_index("ix_bindings_claim_id", "bindings", ["claim_id"])
+    op.create_table(
+        "runs",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("claim_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_runs_claim_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name="pk_runs"),
+    )
+    op.create_index("ix_runs_claim_id", "runs", ["claim_id"])
     op.create_table(
         "vms",
         sa.Column("seq", sa.Integer(), nullable=False),

@@ -1,0 +1,57 @@
+"""Routes for notices, their destinations, and calendar feeds."""
+
+from fastapi import APIRouter, Response
+
+from moorage.api.context import Limit, TheCaller, TheSite
+from moorage.services import feeds, notices
+from moorage.wire.audit import Event
+from moorage.wire.notices import Destination, Feed, NewDestination
+
+router = APIRouter(tags=["notices"])
+public = APIRouter(tags=["public"])
+
+
+@router.get("/notices")
+def list_notices(site: TheSite, caller: TheCaller, limit: Limit = 100) -> list[Event]:
+    """The latest notices about the caller's own leases and VMs, oldest first."""
+    return notices.list_notices(site, caller, limit)
+
+
+@router.get("/destinations")
+def list_destinations(site: TheSite, caller: TheCaller) -> list[Destination]:
+    return notices.list_destinations(site, caller)
+
+
+@router.post("/destinations", status_code=201)
+def add_destination(site: TheSite, caller: TheCaller, order: NewDestination) -> Destination:
+    return notices.add_destination(site, caller, order)
+
+
+@router.delete("/destinations/{destination_id}", status_code=204)
+def remove_destination(site: TheSite, caller: TheCaller, destination_id: str) -> None:
+    notices.remove_destination(site, caller, destination_id)
+
+
+@router.post("/destinations/{destination_id}/test", status_code=204)
+def try_destination(site: TheSite, caller: TheCaller, destination_id: str) -> None:
+    """Send a test message now, past the outbox."""
+    notices.try_destination(site, caller, destination_id)
+
+
+@router.post("/me/calendar", status_code=201)
+def issue_feed(site: TheSite, caller: TheCaller) -> Feed:
+    """A secret address for the caller's leases as iCalendar. Any earlier one stops working."""
+    return feeds.issue(site, caller)
+
+
+@router.delete("/me/calendar", status_code=204)
+def revoke_feed(site: TheSite, caller: TheCaller) -> None:
+    feeds.revoke(site, caller)
+
+
+@public.get(
+    "/calendars/{secret}.ics", response_class=Response, responses={200: {"content": {"text/calendar": {}}}}
+)
+def read_feed(site: TheSite, secret: str) -> Response:
+    headers = {"Cache-Control": "private, no-store"}
+    return Response(feeds.render(site, secret), media_type="text/calendar", headers=headers)

@@ -1,0 +1,25 @@
+"""Routes for outages."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import TheCaller, TheSite
+from moorage.services import outages
+from moorage.wire.outages import NewOutage, Outage, OutageOutcome
+
+router = APIRouter(tags=["outages"])
+
+
+@router.post("/outages")
+def add_outage(site: TheSite, caller: TheCaller, order: NewOutage) -> OutageOutcome:
+    """Leases that have not started move if they can, and the rest are marked degraded."""
+    return outages.add_outage(site, caller, order)
+
+
+@router.get("/outages")
+def list_outages(site: TheSite) -> list[Outage]:
+    return outages.list_outages(site)
+
+
+@router.delete("/outages/{outage_id}", status_code=204)
+def remove_outage(site: TheSite, caller: TheCaller, outage_id: str) -> None:
+    outages.remove_outage(site, caller, outage_id)

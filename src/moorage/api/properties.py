@@ -1,0 +1,20 @@
+"""Routes for the properties of hosts."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import TheCaller, TheSite
+from moorage.services import properties
+from moorage.wire.properties import Property, PropertyChange
+
+router = APIRouter(tags=["hosts"])
+
+
+@router.get("/properties")
+def list_properties(site: TheSite, caller: TheCaller) -> list[Property]:
+    """What filters can use, with the values that hosts have."""
+    return properties.list_properties(site, caller)
+
+
+@router.patch("/properties/{name:path}")
+def change_property(site: TheSite, caller: TheCaller, name: str, change: PropertyChange) -> Property:
+    return properties.change_property(site, caller, name, change)

@@ -1,0 +1,48 @@
+"""Warning once before a lease ends, and before a kept disk is deleted."""
+
+from moorage.core.claims import Claim
+from moorage.core.clock import DAY, Instant, iso
+from moorage.services import journal
+from moorage.services.site import Site
+from moorage.store import reminders
+from moorage.store.leases import LeaseRecord, leases
+from moorage.store.transactions import Reader, Writer
+from moorage.store.vms import vms
+
+ENDING_SOON = "ending_soon"
+EXPIRING = "expiring"
+DISK_WARNING_S = DAY
+REMEMBERED_S = 7 * DAY
+
+
+def leases_due(site: Site, db: Reader) -> list[LeaseRecord]:
+    """A short lease is warned in its last quarter, not as it starts."""
+    found = reminders.leases_ending(db, ENDING_SOON, db.now, site.policy.ending_notice_s)
+    return [lease for lease in found if lease.end - db.now <= lease.window.length // 4]
+
+
+def disks_due(site: Site, db: Reader) -> list[Claim]:
+    return reminders.disks_ending(
+        db, EXPIRING, db.now, min(DISK_WARNING_S, site.policy.disk_retention_s // 2)
+    )
+
+
+def warn_of_end(tx: Writer, lease: LeaseRecord) -> None:
+    if leases.get(tx, lease.id) == lease and first_time(tx, ENDING_SOON, lease.id, lease.end):
+        predicate = f"ends at {iso(lease.end)}, and its VMs stop then. `moorage lease extend` asks for longer"
+        journal.about_lease(tx, lease, ENDING_SOON, predicate)
+
+
+def warn_of_deletion(tx: Writer, disk: Claim) -> None:
+    if first_time(tx, EXPIRING, disk.id, disk.end):
+        for vm in vms.find(tx, host_id=disk.host_id, disk_id=disk.id, deleted=False):
+            journal.about_vm(tx, vm, EXPIRING, f"and its disk will be deleted at {iso(disk.end)}")
+
+
+def first_time(tx: Writer, kind: str, subject_id: str, deadline: Instant) -> bool:
+    """Whether this warning is yet to be given. From now on it counts as given."""
+    if reminders.reminders.first(tx, kind=kind, subject_id=subject_id, deadline=deadline):
+        return False
+    reminders.forget_before(tx, tx.now - REMEMBERED_S)
+    reminders.reminders.add(tx, reminders.ReminderRecord(kind, subject_id, deadline))
+    return True
