@@ -46,6 +46,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "sim": Command("sim:sim", "Run simulated hosts"),
     },
     "Without a server": {
+        "pin": Command("pin:pin", "Work out a guest's CPU pins on any machine"),
         "inspect": Command("inspect:inspect", "Show a machine's NUMA nodes, cores and devices"),
     },
 }

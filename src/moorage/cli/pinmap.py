@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 
 from rich.text import Text
 
 from moorage.cli.output import bold, dim, size
 from moorage.core.cpulist import format_cpulist
-from moorage.core.layout import Passthrough, Vcpu
+from moorage.core.layout import CpuTopology, Layout, Passthrough, Vcpu
 from moorage.core.words import counted
 from moorage.wire.vms import Vm
 
@@ -16,14 +17,19 @@ _ROW_WIDTH = 66
 """Keeps a box, with its labels and indent, within 80 columns."""
 
 
-def pin_map(vm: Vm) -> Iterator[Text]:
+def topology_text(topology: CpuTopology) -> str:
+    parts = zip(astuple(topology), ("socket", "core", "thread"), strict=True)
+    return f"{counted(topology.vcpus, 'vCPU')}: {' × '.join(counted(*part) for part in parts)}"
+
+
+def pin_map(vm: Vm | Layout) -> Iterator[Text]:
     boxes = dict(_contents(vm))
     widths = [len(title) + 2 for title in boxes] + [row.cell_len for rows in boxes.values() for row in rows]
     for title, rows in boxes.items():
         yield from _box(title, rows, max(widths))
 
 
-def _contents(vm: Vm) -> Iterator[tuple[str, list[Text]]]:
+def _contents(vm: Vm | Layout) -> Iterator[tuple[str, list[Text]]]:
     threads = vm.topology.threads if vm.topology else 1
     pages = f" in {size(vm.page_size_kib / 1024)} huge pages" if vm.page_size_kib else ""
     remaining = list(vm.devices)
@@ -67,7 +73,10 @@ def _columns(vcpus: Sequence[Vcpu], threads: int) -> list[tuple[str, str]]:
     """A column to each guest core, or to each run of vCPUs that float over the same CPUs."""
     if any(len(vcpu.cpus) != 1 for vcpu in vcpus):
         return [
-            (format_cpulist(vcpu.id for vcpu in run), f"any of {format_cpulist(cpus)}")
+            (
+                format_cpulist(vcpu.id for vcpu in run),
+                f"any of {format_cpulist(cpus)}" if len(cpus) > threads else ",".join(map(str, cpus)),
+            )
             for cpus, run in itertools.groupby(vcpus, lambda vcpu: vcpu.cpus)
         ]
     cores = [vcpus[first : first + threads] for first in range(0, len(vcpus), threads)]

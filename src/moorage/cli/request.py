@@ -35,6 +35,13 @@ def wish_options(
     numa_nodes: Annotated[
         int | None, Option(metavar="N", help="Split cores and memory evenly over exactly this many nodes.")
     ] = None,
+    pinning: Annotated[
+        str | None, Option(metavar="POLICY", help="none, existing, adjust, dedicated or isolate_threads.")
+    ] = None,
+    topology: Annotated[
+        str | None,
+        Option(metavar="SxCxT", help="The guest's sockets, cores and threads, in place of --cores."),
+    ] = None,
     count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
     hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
     where: Annotated[
@@ -53,6 +60,8 @@ def wish_options(
         "isolated": isolated or None,
         "align": align,
         "numa_nodes": numa_nodes,
+        "pinning": pinning,
+        "topology": topology,
         "count": count,
         "hosts": hosts,
         "where": where,

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import Fields, order, with_options
 from moorage.cli.output import JsonFlag, emit, say
-from moorage.cli.pinmap import pin_map
+from moorage.cli.pinmap import pin_map, topology_text
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import wish_options
 from moorage.cli.session import connect
@@ -15,7 +15,6 @@ from moorage.cli.waiting import Patience, follow_vm, wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.cpulist import format_cpulist
-from moorage.core.words import counted
 from moorage.wire.vms import NewVm, Vm
 
 app = Typer()
@@ -145,6 +144,7 @@ def show_vm(vm: Vm) -> None:
             "Owner": f"{vm.user}, in project {vm.project}",
             "Address": vm.address,
             "CPUs": _cpus(vm),
+            "Pinning": vm.pinning.value,
             "Emulator": f"on host CPUs {format_cpulist(vm.emulator_cpus)}" if vm.emulator_cpus else None,
             "Memory": output.size(vm.memory_mib) if vm.memory_mib else None,
             "Disk": f"{output.size(vm.disk_gib * 1024)} from image {vm.image}{kept}",
@@ -161,6 +161,7 @@ def show_vm(vm: Vm) -> None:
 def _cpus(vm: Vm) -> str | None:
     if vm.topology is None:
         return None
-    shape = vm.topology
-    parts = (counted(shape.sockets, "socket"), counted(shape.cores, "core"), counted(shape.threads, "thread"))
-    return f"{counted(shape.vcpus, 'vCPU')}: {' × '.join(parts)}"
+    overridden = vm.asked_topology and vm.asked_topology != vm.topology
+    return topology_text(vm.topology) + (
+        f", in place of the {vm.asked_topology} asked for" if overridden else ""
+    )

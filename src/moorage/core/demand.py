@@ -1,11 +1,14 @@
 """A shape, made concrete for one host: defaults are filled in, and devices are named by their pools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.core.aliases import Affinity as Affinity
+from moorage.core.errors import Invalid
 from moorage.core.inventory import Inventory
-from moorage.core.pools import CARDS, DEDICATED, Pool, Resource
+from moorage.core.policies import CorePlan, Pinning, deal_blocks, plan_cores
+from moorage.core.pools import CARDS, DEDICATED, Amounts, Pool, Resource, memory_pool, nodes_of
 from moorage.core.request import Align, Request, Shape
+from moorage.core.sizes import size_text
 
 MOST_CORES_PER_GPU = 4
 MOST_MIB_PER_CORE = 4096
@@ -37,10 +40,18 @@ class Demand:
     """If given, each lies whole on a node of its own."""
     align: Align = Align.ANY
     most_nodes: int | None = None
+    least_threads: int = 1
+    obstacle: str | None = None
+    """Why this host's cores can never make such a guest."""
 
     @property
     def block_mib(self) -> int:
         return block_mib(self.page_size_kib)
+
+    def core_pools(self, among: Amounts) -> list[Pool]:
+        """Those whose cores will do, in the order in which they are taken."""
+        pools = (pool for resource in self.core_resources for pool in among if pool.resource is resource)
+        return [pool for pool in pools if int(pool.variant or 1) >= self.least_threads]
 
 
 def block_mib(page_size_kib: int | None) -> int:
@@ -48,29 +59,68 @@ def block_mib(page_size_kib: int | None) -> int:
     return max(1, (page_size_kib or 0) // 1024)
 
 
-def demand_of(shape: Shape, inventory: Inventory, gpu_models: tuple[str, ...]) -> Demand:
+def require_whole_pages(memory_mib: int, page_size_kib: int | None) -> None:
+    if memory_mib % (block := block_mib(page_size_kib)):
+        raise Invalid(
+            "request.memory",
+            f"{size_text(memory_mib)} is not a whole number of {size_text(block)} pages.",
+            f"Ask for --memory {size_text(-(-memory_mib // block) * block)}.",
+        )
+
+
+def demand_of(
+    shape: Shape, inventory: Inventory, gpu_models: tuple[str, ...], within: Amounts | None = None
+) -> Demand:
+    """`within` is the part of the host that a lease holds, for a VM that goes into it."""
+    offered = inventory.capacity if within is None else within
     wants = _wants(shape, inventory, gpu_models)
     gpus = sum(want.count for want in wants if any(pool.resource is Resource.GPUS for pool in want.pools))
-    cores = shape.cores or max(_default_cores(gpus, inventory), shape.numa_nodes or 1)
-    memory_mib = shape.memory_mib or _default_memory_mib(shape, inventory, cores)
-    block = block_mib(shape.page_size_kib)
+    plan = _core_plan(shape, _default_cores(gpus, inventory), offered)
+    memory_mib = shape.memory_mib or _default_memory_mib(shape, inventory, plan)
+    too_little = memory_mib // block_mib(shape.page_size_kib) < len(plan.cells)
+    obstacle = f"its {len(plan.cells)} guest nodes need more memory" if too_little else plan.obstacle
     return Demand(
-        cores=cores,
+        cores=plan.cores,
         memory_mib=memory_mib,
         page_size_kib=shape.page_size_kib,
-        core_resources=(Resource.ISOLATED_CORES,) if shape.isolated else DEDICATED,
+        core_resources=plan.resources,
         wants=wants,
-        cells=tuple(
-            CellDemand(cell_cores, blocks * block)
-            for cell_cores, blocks in zip(
-                _even(cores, shape.numa_nodes or 0),
-                _even(memory_mib // block, shape.numa_nodes or 0),
-                strict=True,
-            )
-        ),
+        cells=() if obstacle else _cells(shape, plan, memory_mib, offered),
         align=shape.align,
-        most_nodes=shape.most_nodes,
+        most_nodes=min(filter(None, (shape.most_nodes, plan.most_nodes)), default=None),
+        least_threads=shape.cpus.least_threads if shape.cpus else 1,
+        obstacle=obstacle,
     )
+
+
+def _core_plan(shape: Shape, default_cores: int, offered: Amounts) -> CorePlan:
+    cores = shape.cores or max(default_cores, shape.numa_nodes or 1)
+    resources = (Resource.ISOLATED_CORES,) if shape.isolated else DEDICATED
+    if shape.cpus is None:
+        return CorePlan(
+            resources, cores, tuple((share, share) for share in _even(cores, shape.numa_nodes or 0))
+        )
+    plan = plan_cores(shape.cpus, cores, shape.numa_nodes, resources, offered)
+    if shape.cpus.pinning is Pinning.ADJUST and plan.cores > (shape.cores or plan.cores):
+        return replace(plan, obstacle=f"it offers more than the {shape.cores} cores that were booked")
+    return plan
+
+
+def _cells(shape: Shape, plan: CorePlan, memory_mib: int, offered: Amounts) -> tuple[CellDemand, ...]:
+    if not plan.cells:
+        return ()
+    block = block_mib(shape.page_size_kib)
+    if shape.cpus and shape.cpus.cells:
+        shares = [cell.memory_mib for cell in shape.cpus.cells]
+    else:
+        nodes = nodes_of(
+            {pool: amount for pool, amount in offered.items() if pool.resource in plan.resources}
+        )
+        room = [offered.get(memory_pool(node, shape.page_size_kib), 0) // block for node in nodes]
+        shares = [
+            block * share for share in deal_blocks(memory_mib // block, [n for n, _ in plan.cells], room)
+        ]
+    return tuple(CellDemand(cores, mib) for (_, cores), mib in zip(plan.cells, shares, strict=True))
 
 
 def disk_gib_of(request: Request, inventory: Inventory) -> int:
@@ -101,7 +151,7 @@ def _default_cores(gpus: int, inventory: Inventory) -> int:
     return max(1, gpus * min(MOST_CORES_PER_GPU, share))
 
 
-def _default_memory_mib(shape: Shape, inventory: Inventory, cores: int) -> int:
+def _default_memory_mib(shape: Shape, inventory: Inventory, plan: CorePlan) -> int:
     """Never more than the cores' share of the host."""
     variant = str(shape.page_size_kib or "")
     offered = sum(
@@ -109,7 +159,7 @@ def _default_memory_mib(shape: Shape, inventory: Inventory, cores: int) -> int:
         for pool, mib in inventory.capacity.items()
         if pool.resource is Resource.MEMORY and pool.variant == variant
     )
-    mib = cores * min(MOST_MIB_PER_CORE, offered // max(1, inventory.core_count))
+    mib = plan.cores * min(MOST_MIB_PER_CORE, offered // max(1, inventory.core_count))
     block = block_mib(shape.page_size_kib)
     step = max(block, 64 if mib >= 64 else 1)
-    return max(mib // step * step, block * (shape.numa_nodes or 1))
+    return max(mib // step * step, block * max(1, len(plan.cells)))

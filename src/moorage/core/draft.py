@@ -146,7 +146,7 @@ def _seated(claim: Claim, spot: Spot, terms: Terms) -> list[Claim]:
         # Defaults depend on the host. Once they are given they are owed, wherever the claim goes.
         shape = replace(
             shape,
-            cores=shape.cores or total(amounts, *DEDICATED),
+            cores=total(amounts, *DEDICATED) or shape.cores,
             memory_mib=shape.memory_mib or total(amounts, Resource.MEMORY),
             most_nodes=len(nodes_of(amounts)) if shape.align is Align.FEWEST else None,
         )

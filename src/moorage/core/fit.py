@@ -50,6 +50,8 @@ class _Node:
 
 def fits(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[Fit]:
     """Every distinct way on the fewest nodes that will do, tighter nodes first."""
+    if demand.obstacle:
+        return
     nodes = sorted(_nodes(inventory, free, demand), key=lambda node: node.likeness)
     if demand.cells and _match_cells(demand, nodes) is None:
         return
@@ -96,7 +98,7 @@ def _nodes(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[_Nod
 
 
 def _core_pools(free: Amounts, demand: Demand, node: int) -> list[Pool]:
-    return [pool for resource in demand.core_resources for pool in free if pool[:2] == (resource, node)]
+    return [pool for pool in demand.core_pools(free) if pool.node == node]
 
 
 def _local_need(free: Amounts, wants: Sequence[Want]) -> Vector:

@@ -56,6 +56,10 @@ class Inventory:
         return {core_unit(core): core for core in self.machine.cores}
 
     @cached_property
+    def shared_cores(self) -> list[Core]:
+        return [core for core, function in self.allotment.cores.items() if function is CpuFunction.SHARED]
+
+    @cached_property
     def cards(self) -> Mapping[Unit, Card]:
         return {card.unit: card for card in self.card_choice.offered}
 

@@ -70,6 +70,13 @@ def explain(fleet: Fleet, request: Request, window: Window, terms: Terms) -> Exp
     return Explanation(False, sum(now.values()), tuple(reasons))
 
 
+def nearest_miss(host: Host, request: Request, terms: Terms) -> Miss:
+    """Why a request does not fit one host even when that is empty."""
+    return _miss(
+        Search({host.id: host}, request, terms), host, _empty(host), host.inventory.disk_gib, "offered"
+    )
+
+
 def _count(copies: Iterator[object], request: Request) -> int:
     return sum(1 for _ in islice(copies, request.count))
 
@@ -115,6 +122,8 @@ def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> 
         demand = search.demand(host) or demand_of(
             request.shape, inventory, conditions.gpu_models(host, request.where)
         )
+        if demand.obstacle:
+            return Miss("suitable cores", demand.obstacle, 0)
         if miss := next(_shortfalls(inventory, free, demand, state), None):
             return miss
     elif not room[-1]:
@@ -138,8 +147,8 @@ def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> 
 def _shortfalls(inventory: Inventory, free: Amounts, demand: Demand, state: str) -> Iterator[Miss]:
     """Each resource that falls short even when it is looked at alone."""
     axes = [(want.label, want.count, want.pools) for want in demand.wants]
-    cores = "cores" if Resource.CORES in demand.core_resources else "isolated cores"
-    axes.append((cores, demand.cores, tuple(pool for pool in free if pool.resource in demand.core_resources)))
+    cores = demand.core_resources[0].replace("_", " ").replace("vcpus", "vCPUs")
+    axes.append((cores, demand.cores, tuple(demand.core_pools(free))))
     memory = "huge pages" if demand.page_size_kib else "memory"
     axes.append(
         (memory, demand.memory_mib, tuple(memory_pool(n, demand.page_size_kib) for n in inventory.socket_of))

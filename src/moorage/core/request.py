@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from moorage.core.aliases import Alias
+from moorage.core.policies import GuestCpus
 
 PAGE_SIZES_KIB: dict[Literal["2M", "1G"], int] = {"2M": 2048, "1G": 1024 * 1024}
 
@@ -36,6 +37,8 @@ class Shape:
     align: Align = Align.FEWEST
     numa_nodes: int | None = None
     """Split evenly over exactly this many nodes."""
+    cpus: GuestCpus | None = None
+    """None is a vCPU on each thread of the cores."""
     most_nodes: int | None = None
     """Set once the shape is placed, so that a move never spreads it further."""
     devices: tuple[DeviceAsk, ...] = ()

@@ -53,7 +53,15 @@ def book(site: Site, caller: Caller, booking: Booking) -> Lease:
                 require_free_name(tx, plan.lease)
                 create(tx, plan)
                 if booking.image:
-                    vms.add_pending(site, tx, caller, booking.name, find_image(tx, booking.image), plan.seats)
+                    vms.add_pending(
+                        site,
+                        tx,
+                        caller,
+                        booking.name,
+                        find_image(tx, booking.image),
+                        plan.seats,
+                        plan.reservations[0].request.shape,
+                    )
                 start_if_due(site, tx, plan)
                 return view(tx, plan.lease.id)
     with site.store.read() as db:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from moorage.core import binding, pinning
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.errors import Conflict
-from moorage.core.pools import DEDICATED, Amounts, total
+from moorage.core.pools import Amounts
 from moorage.services import journal, ledger
 from moorage.services.site import Site
 from moorage.store.transactions import Writer
@@ -22,7 +22,7 @@ def start_in_seat(site: Site, tx: Writer, seat: Claim) -> None:
             _launch(tx, vm, seat, disk)
             continue
         amounts = pinning.whole(seat.amounts, devices=host.passes_devices)
-        if total(amounts, *DEDICATED):
+        if amounts:
             start_in_lease(site, tx, vm, seat, amounts, disk)
         else:
             _discard(tx, vm, f"cannot start: {host.name} no longer offers cores with memory beside them")
@@ -55,7 +55,7 @@ def start_in_lease(
 def _launch(tx: Writer, vm: VmRecord, claim: Claim, disk: Claim) -> VmRecord:
     ledger.commit(tx, [replace(disk, state=ClaimState.HELD)])
     host = tx.fleet[claim.host_id]
-    layout = pinning.lay_out(host.inventory, claim.amounts, host.units_of(claim))
+    layout = pinning.lay_out(host.inventory, claim.amounts, host.units_of(claim), vm.cpus)
     vm = replace(
         vm, host_id=host.id, claim_id=claim.id, disk_id=disk.id, layout=layout, running=True, boot=vm.boot + 1
     )

@@ -276,7 +276,15 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
         vms.add(
             tx,
             VmRecord(
-                site.new_id(), vm.name, vm.project_id, vm.user_id, vm.image_id, lease.id, seat.id, tx.now
+                site.new_id(),
+                vm.name,
+                vm.project_id,
+                vm.user_id,
+                vm.image_id,
+                lease.id,
+                seat.id,
+                tx.now,
+                shape=old.promise.shape,
             ),
         )
     host_id = draft.claims[seat.id].host_id

@@ -1,16 +1,17 @@
 """Making a VM inside a lease, or an open-ended one."""
 
 from dataclasses import replace
+from functools import partial
 
 from moorage.core import conditions, pinning
 from moorage.core import draft as drafts
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import FOREVER, Window
-from moorage.core.demand import block_mib, demand_of, disk_gib_of
+from moorage.core.demand import Demand, block_mib, demand_of, disk_gib_of
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict, Invalid
 from moorage.core.fit import fits
-from moorage.core.host import Mode
+from moorage.core.host import Host, Mode
 from moorage.core.pools import DEDICATED, DISK, Amounts, Resource, added, less, total
 from moorage.core.refusal import explain
 from moorage.core.request import Request, Shape
@@ -75,7 +76,7 @@ def open_ended(
         raise error
     ledger.commit(tx, list(draft.claims.values()))
     seat = draft.claims[blank.id]
-    (vm,) = vms.add_pending(site, tx, caller, name, image, [seat])
+    (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], request.shape)
     lifecycle.advance_host(site, tx, seat.host_id)
     return vm
 
@@ -105,8 +106,9 @@ def in_lease(
     if not usable:
         raise offers.refused(request, explain(own, request, lease.window.from_(tx.now), search.terms), [])
     for seat in usable:
-        if amounts := _amounts_in(tx, search, seat):
-            (vm,) = vms.add_pending(site, tx, caller, name, image, [seat])
+        if amounts := _amounts_in(tx, request, seat):
+            shape = request.shape or (seat.promise.shape if seat.promise else None)
+            (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], shape)
             return guests.start_in_lease(site, tx, vm, seat, amounts, _disk(site, tx, seat, request))
     left = max((_left_in(tx, seat) for seat in usable), key=lambda amounts: total(amounts, *DEDICATED))
     raise Conflict(
@@ -122,30 +124,32 @@ def _left_in(tx: Writer, seat: Claim) -> Amounts:
     return less(seat.amounts, added(child.amounts for child in tx.fleet[seat.host_id].children(seat)))
 
 
-def _amounts_in(tx: Writer, search: Search, seat: Claim) -> Amounts | None:
+def _amounts_in(tx: Writer, request: Request, seat: Claim) -> Amounts | None:
     host, left = tx.fleet[seat.host_id], _left_in(tx, seat)
-    if search.request.shape is None:
-        amounts = pinning.whole(left, devices=host.passes_devices)
-        return amounts if left == seat.amounts and total(amounts, *DEDICATED) else None
-    shape = search.request.shape
-    models = conditions.gpu_models(host, search.request.where)
-    found = next(
-        fits(host.inventory, left, demand_of(_defaults_from(seat, shape), host.inventory, models)), None
-    )
+    if request.shape is None:
+        return pinning.whole(left, devices=host.passes_devices) if left == seat.amounts else None
+    found = next(fits(host.inventory, left, _demand_in(host, seat, request.shape, request.where)), None)
     return found.amounts if found else None
 
 
-def _defaults_from(seat: Claim, shape: Shape) -> Shape:
+def _demand_in(host: Host, seat: Claim, shape: Shape, where: str) -> Demand:
     """In part of a host, what is left out is the VM's share of the seat, which may be smaller than the host's."""
+    demand = partial(
+        demand_of,
+        inventory=host.inventory,
+        gpu_models=conditions.gpu_models(host, where),
+        within=seat.amounts,
+    )
     booked = seat.promise.shape if seat.promise else None
     if booked is None or not (booked.cores and booked.memory_mib):
-        return shape
-    cores = shape.cores or max(1, booked.cores * shape.gpus // max(1, booked.gpus))
+        return demand(shape)
+    if not (shape.cores or shape.cpus):
+        shape = replace(shape, cores=max(1, booked.cores * shape.gpus // max(1, booked.gpus)))
     page_size_kib = shape.page_size_kib or booked.page_size_kib
     block = block_mib(page_size_kib)
-    share = max(1, booked.memory_mib * cores // booked.cores // block) * block
+    share = max(1, booked.memory_mib * demand(shape).cores // booked.cores // block) * block
     memory_mib = -(-shape.memory_mib // block) * block if shape.memory_mib else share
-    return replace(shape, cores=cores, memory_mib=memory_mib, page_size_kib=page_size_kib)
+    return demand(replace(shape, memory_mib=memory_mib, page_size_kib=page_size_kib))
 
 
 def _disk(site: Site, tx: Writer, seat: Claim, request: Request) -> Claim:

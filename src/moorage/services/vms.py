@@ -8,7 +8,9 @@ from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import FOREVER, iso
 from moorage.core.errors import Conflict
 from moorage.core.lifecycle import released
+from moorage.core.policies import Pinning
 from moorage.core.pools import DISK, Resource, total
+from moorage.core.request import Shape
 from moorage.services import journal, ledger, naming
 from moorage.services.access import Caller
 from moorage.services.leases import find_lease
@@ -34,7 +36,13 @@ def find_vm(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
 
 
 def add_pending(
-    site: Site, tx: Writer, caller: Caller, name: str, image: ImageRecord, seats: Sequence[Claim]
+    site: Site,
+    tx: Writer,
+    caller: Caller,
+    name: str,
+    image: ImageRecord,
+    seats: Sequence[Claim],
+    shape: Shape | None,
 ) -> list[VmRecord]:
     """A VM for each seat, to start with it. Several are called NAME-1, NAME-2 and so on."""
     names = [name] if len(seats) == 1 else [f"{name}-{number}" for number in range(1, len(seats) + 1)]
@@ -42,7 +50,17 @@ def add_pending(
     for other in filter(is_live, vms.find(tx, name=names, project_id=project_id, deleted=False)):
         raise naming.taken("VM", other.name)
     added = [
-        VmRecord(site.new_id(), each, project_id, caller.user_id, image.id, seat.lease_id, seat.id, tx.now)
+        VmRecord(
+            site.new_id(),
+            each,
+            project_id,
+            caller.user_id,
+            image.id,
+            seat.lease_id,
+            seat.id,
+            tx.now,
+            shape=shape,
+        )
         for each, seat in zip(names, seats, strict=True)
     ]
     vms.add(tx, *added)
@@ -170,6 +188,8 @@ def _view(
         disk_gib=disk.amounts[DISK],
         disk_kept_until=None if disk.end == FOREVER else disk.end,
         topology=layout.topology if layout else None,
+        pinning=vm.cpus.pinning if vm.cpus else Pinning.DEDICATED,
+        asked_topology=vm.cpus.topology if vm.cpus else None,
         vcpus=list(layout.vcpus) if layout else [],
         cells=list(layout.cells) if layout else [],
         emulator_cpus=list(layout.emulator_cpus) if layout else [],

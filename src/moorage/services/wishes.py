@@ -3,8 +3,9 @@
 import shlex
 
 from moorage.core.clock import FOREVER, MINUTE, Instant, Window, iso, length_text
-from moorage.core.demand import block_mib
+from moorage.core.demand import block_mib, require_whole_pages
 from moorage.core.errors import Invalid
+from moorage.core.policies import GuestCpus, Pinning, parse_pinning, parse_topology
 from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
 from moorage.core.sizes import size_text
 from moorage.services import aliases, properties
@@ -27,6 +28,8 @@ _SHAPE_OPTIONS = {
     "isolated": "--isolated",
     "align": "--align",
     "numa_nodes": "--numa-nodes",
+    "pinning": "--pinning",
+    "topology": "--topology",
     "count": "--count",
 }
 
@@ -66,13 +69,7 @@ def request_of(db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None
 def _shape(db: Reader, wish: Wish) -> Shape:
     page_size_kib = PAGE_SIZES_KIB[wish.hugepages] if wish.hugepages else None
     block, nodes = block_mib(page_size_kib), wish.numa_nodes or 1
-    if wish.memory_mib and wish.memory_mib % block:
-        enough = size_text(-(-wish.memory_mib // block) * block)
-        raise Invalid(
-            "request.memory",
-            f"{size_text(wish.memory_mib)} is not a whole number of {wish.hugepages} pages.",
-            f"Ask for --memory {enough}.",
-        )
+    require_whole_pages(wish.memory_mib or 0, page_size_kib)
     least = max(block, LEAST_MEMORY_MIB) * nodes
     if wish.memory_mib and wish.memory_mib < least:
         raise Invalid(
@@ -80,7 +77,8 @@ def _shape(db: Reader, wish: Wish) -> Shape:
             f"{size_text(wish.memory_mib)} of memory is too little for this guest.",
             f"Ask for --memory {size_text(least)} or more.",
         )
-    if nodes > (1 if wish.align == "node" else wish.cores or nodes):
+    cpus = _guest_cpus(wish)
+    if nodes > (1 if wish.align == "node" else wish.cores or (cpus and cpus.vcpus) or nodes):
         limit = "--align node allows one" if wish.align == "node" else "each needs a core"
         raise Invalid(
             "request.numa_nodes",
@@ -88,7 +86,7 @@ def _shape(db: Reader, wish: Wish) -> Shape:
             "Ask for fewer with --numa-nodes.",
         )
     return Shape(
-        cores=wish.cores,
+        cores=None if cpus and cpus.pinning is Pinning.ADJUST else wish.cores,
         memory_mib=wish.memory_mib,
         gpus=wish.gpus or 0,
         page_size_kib=page_size_kib,
@@ -96,7 +94,28 @@ def _shape(db: Reader, wish: Wish) -> Shape:
         align=Align(wish.align or Align.FEWEST),
         numa_nodes=wish.numa_nodes,
         devices=aliases.resolve(db, wish.devices),
+        cpus=cpus,
     )
+
+
+def _guest_cpus(wish: Wish) -> GuestCpus | None:
+    if wish.pinning is None and wish.topology is None:
+        return None
+    pinning = Pinning.DEDICATED if wish.pinning is None else parse_pinning(wish.pinning)
+    topology = None if wish.topology is None else parse_topology(wish.topology)
+    if topology and wish.cores:
+        raise Invalid(
+            "request.mixed",
+            "--topology and --cores both size the guest.",
+            "Give one of them. The lease shows how many cores a topology takes.",
+        )
+    if wish.numa_nodes and pinning in (Pinning.EXISTING, Pinning.ADJUST):
+        raise Invalid(
+            "request.mixed",
+            f"The policy {wish.pinning} gives the guest a NUMA node for each of its host's.",
+            "Leave out --numa-nodes, or use --pinning dedicated.",
+        )
+    return GuestCpus(pinning, topology.vcpus if topology else None, topology)
 
 
 def window_of(wish: TimedWish, now: Instant) -> Window:

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 
 from moorage.core.clock import Instant
 from moorage.core.layout import Layout
+from moorage.core.policies import GuestCpus
+from moorage.core.request import Shape
 from moorage.store.rows import Json, Rows, metadata, serial
 
 
@@ -51,6 +53,8 @@ class VmRecord:
     claim_id: str | None = None
     """The claim of its hardware, for as long as it holds any."""
     disk_id: str | None = None
+    shape: Shape | None = None
+    """What was asked for. None is the whole of its seat."""
     layout: Layout | None = None
     running: bool = True
     boot: int = 0
@@ -58,6 +62,10 @@ class VmRecord:
     """The write that told the host to let go. Only a report made after that can free anything."""
     deleted: bool = False
     seen: Sighting = field(default_factory=Sighting)
+
+    @property
+    def cpus(self) -> GuestCpus | None:
+        return self.shape.cpus if self.shape else None
 
 
 images = Rows(
@@ -93,6 +101,7 @@ vms = Rows(
         sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), index=True),
         sa.Column("claim_id", sa.Text, sa.ForeignKey("claims.id")),
         sa.Column("disk_id", sa.Text, sa.ForeignKey("claims.id")),
+        sa.Column("shape", Json(Shape, shared=True)),
         sa.Column("layout", Json(Layout)),
         sa.Column("running", sa.Boolean, nullable=False),
         sa.Column("boot", sa.Integer, nullable=False),

@@ -26,6 +26,10 @@ class Wish(Order):
     """Left out: as few NUMA nodes as the host's hardware allows."""
     numa_nodes: Annotated[int, Field(ge=1, le=64)] | None = None
     """Split the cores and memory evenly over exactly this many nodes."""
+    pinning: Line | None = None
+    """`none`, `existing`, `adjust`, `dedicated` or `isolate_threads`, or another of oVirt's names for them."""
+    topology: Line | None = None
+    """The guest's sockets, cores and threads, as in `2x8x2`, in place of `cores`."""
     count: Count | None = None
     """Copies of the shape: all or none."""
     hosts: Count | None = None

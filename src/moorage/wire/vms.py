@@ -3,6 +3,7 @@
 from typing import Literal
 
 from moorage.core.layout import Cell, CpuTopology, Passthrough, Vcpu
+from moorage.core.policies import Pinning
 from moorage.wire.base import Line, Name, Reply, Time
 from moorage.wire.leases import Wish
 
@@ -36,6 +37,9 @@ class Vm(Reply):
     disk_gib: int
     disk_kept_until: Time | None
     topology: CpuTopology | None
+    pinning: Pinning
+    asked_topology: CpuTopology | None
+    """It differs from `topology` where the policy overrode it."""
     vcpus: list[Vcpu]
     """Empty while the VM holds no hardware: before its lease starts, and after it ends."""
     cells: list[Cell]

@@ -354,6 +354,7 @@ def upgrade() -> None:
         sa.Column("host_id", sa.Integer(), nullable=True),
         sa.Column("claim_id", sa.Text(), nullable=True),
         sa.Column("disk_id", sa.Text(), nullable=True),
+        sa.Column("shape", sa.Text(), nullable=True),
         sa.Column("layout", sa.Text(), nullable=True),
         sa.Column("running", sa.Boolean(), nullable=False),
         sa.Column("boot", sa.Integer(), nullable=False),
