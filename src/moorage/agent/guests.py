@@ -1,7 +1,8 @@
 """What the agent knows of its guests, and how the service's word and a look at the host change it."""
 
+import math
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from moorage.agent.hypervisor import Domain, Holding, Survey
@@ -18,6 +19,8 @@ class Guest:
     host_boot: str | None = None
     asked_to_stop_at: float | None = None
     error: str | None = None
+    stopped_for_end: int | None = None
+    """The booked end for which the agent stopped this boot. If the lease is then extended, it starts again."""
 
     @property
     def alive(self) -> bool:
@@ -54,10 +57,12 @@ def take_up(old: Desired, new: DesiredState, guests: Mapping[str, Guest]) -> Des
 
 
 def boot_is_due(vm: DesiredVm, guest: Guest | None) -> bool:
-    """Whether a guest is off, and has a boot that has not been tried."""
+    """Whether a guest is off, and has a boot that has not been tried, or that was cut short for nothing."""
     if not vm.running or vm.layout is None or (guest and guest.alive):
         return False
-    return guest is None or guest.boot < vm.boot or guest.state == "interrupted"
+    if guest is None or guest.boot < vm.boot or guest.state == "interrupted":
+        return True
+    return guest.stopped_for_end is not None and (vm.not_after or math.inf) > guest.stopped_for_end
 
 
 def observe(
@@ -78,7 +83,9 @@ def observe(
 
 
 def _running(guest: Guest, domain: Domain, host_boot: str) -> Guest:
-    return Guest("running", domain.boot, domain.holding, host_boot, guest.asked_to_stop_at)
+    return replace(
+        guest, state="running", boot=domain.boot, holding=domain.holding, host_boot=host_boot, error=None
+    )
 
 
 def _without_process(guest: Guest, host_boot: str) -> Guest:
@@ -88,7 +95,7 @@ def _without_process(guest: Guest, host_boot: str) -> Guest:
         return Guest("error", guest.boot, error=guest.error)
     if guest.state == "starting" or guest.host_boot != host_boot:
         return Guest("interrupted", guest.boot)
-    return Guest("stopped", guest.boot)
+    return Guest("stopped", guest.boot, stopped_for_end=guest.stopped_for_end)
 
 
 def as_reported(desired: Desired, guests: Mapping[str, Guest]) -> list[SeenVm]:

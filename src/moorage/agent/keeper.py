@@ -154,10 +154,20 @@ class Keeper:
                 self._guests[vm.id] = Guest("starting", vm.boot, Holding.of(layout), host_boot)
             case Forgo(vm_id, boot, error):
                 self._guests[vm_id] = Guest("error" if error else "stopped", boot, error=error)
+                if not error:
+                    self._note_end(vm_id)
             case ShutDown(vm_id):
                 self._guests[vm_id] = replace(self._guests[vm_id], asked_to_stop_at=now)
+                self._note_end(vm_id)
+            case Destroy(vm_id):
+                self._note_end(vm_id)
             case Reprieve(vm_id):
                 self._guests[vm_id] = replace(self._guests[vm_id], asked_to_stop_at=None)
+
+    def _note_end(self, vm_id: str) -> None:
+        vm, guest = self._desired.vms.get(vm_id), self._guests[vm_id]
+        if vm and vm.running and vm.boot == guest.boot:
+            self._guests[vm_id] = replace(guest, stopped_for_end=vm.not_after)
 
     def _act(self, job: Job) -> None:
         match job:
