@@ -1,4 +1,4 @@
-"""The agent of a real host, put together: sysfs for its hardware, and libvirt for its guests."""
+"""The agent of a real host, put together: sysfs for its hardware, libvirt for its guests, and its kernel."""
 
 import socket
 import threading
@@ -15,6 +15,7 @@ from moorage.agent.enrolment import enrol, identity_in
 from moorage.agent.libvirt_driver import SYSTEM_URI, LibvirtHypervisor
 from moorage.agent.loop import VERSION, Agent
 from moorage.agent.preflight import IOMMU, preflight
+from moorage.agent.tuning.linux import LinuxKernel
 from moorage.hardware.sysfs import read_sysfs
 from moorage.wire.agent import Facts, JoinToken
 
@@ -43,8 +44,14 @@ class RealHost:
         known_as = identity.membership.name if identity.membership else socket.gethostname()
         self.name = known_as if settings.name is None else settings.name
         self._settings = settings
+        self._kernel = LinuxKernel(settings.root)
         self._hypervisor = LibvirtHypervisor(
-            settings.uri, identity.owner, disks, settings.domain_type, read_only=settings.read_only
+            settings.uri,
+            identity.owner,
+            disks,
+            settings.domain_type,
+            read_only=settings.read_only,
+            partition_for=self._kernel.partition_for,
         )
         self._disk_gib = disks.room_gib() if settings.disk_gib is None else settings.disk_gib
         self._facts = self._examine(ran_vms=False)
@@ -52,10 +59,11 @@ class RealHost:
 
     def join(self, token: JoinToken | None) -> Agent:
         connection = enrol(self._settings.data, self.name, token, self.facts())
-        return Agent(self.name, self._settings.data, connection, self._hypervisor, self.facts)
+        kernel = None if self._settings.read_only else self._kernel
+        return Agent(self.name, self._settings.data, connection, self._hypervisor, self.facts, kernel=kernel)
 
     def facts(self) -> Facts:
-        if time.monotonic() - self._examined_at >= RECHECK_SECONDS:
+        if self._examined_at <= max(time.monotonic() - RECHECK_SECONDS, self._kernel.pages_set_at):
             # Set first, so that sysfs caught in the middle of a change costs one report and no more.
             self._examined_at = time.monotonic()
             self._facts = self._examine(ran_vms=self._facts.runs_vms)

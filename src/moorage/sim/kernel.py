@@ -50,7 +50,7 @@ class SimulatedKernel:
         self.fragmented = False
         """No pool of huge pages can grow."""
         self.obstacle: str | None = None
-        """Why the CPUs cannot be divided, as on a host with cgroup v1."""
+        """Why nothing can be tuned, as on a host with cgroup v1."""
         self._hypervisor = hypervisor
         self._file = data / "kernel.json"
         self._turned = folder.load(self._file, _Turned) or _Turned(hypervisor.host_boot)
@@ -71,7 +71,7 @@ class SimulatedKernel:
         return replace(machine, nodes=tuple(map(with_pages, machine.nodes)))
 
     def read(self, parts: Set[Part]) -> Reading:
-        return Reading(self._hypervisor.host_boot, self._cpus(), self._pages())
+        return Reading(self._hypervisor.host_boot, self._cpus(), self._pages(), self.obstacle)
 
     def set_cpus(self, dial: CpuDial, cpus: Cpus) -> None:
         if not cpus <= self._cpus().online:
@@ -91,7 +91,7 @@ class SimulatedKernel:
         online = Cpus(cpu for core in self._hypervisor.machine.cores for cpu in core.cpus)
         dials = dict.fromkeys(_DIALS, online) | {PARTITION: Cpus()} | dict(self._since_boot().cpus)
         dials = {dial: cpus & online for dial, cpus in dials.items()}
-        return CpuReading(online, dials, obstacle=self.obstacle)
+        return CpuReading(online, dials)
 
     def _pages(self) -> dict[PageDial, PageReading]:
         in_use: Counter[PageDial] = Counter()

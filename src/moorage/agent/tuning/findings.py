@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from moorage.agent.tuning.kernel import PARTITION, CpuDial, CpuReading, Cpus, PageDial, PageReading, Reading
-from moorage.agent.tuning.plan import CpuTurn, Shares, Turn, cpu_obstacle, wanted_pages
+from moorage.agent.tuning.plan import CpuTurn, Shares, Turn, starves, wanted_pages
 from moorage.core.allotment import CpuFunction
 from moorage.core.cpulist import format_cpulist
 from moorage.core.profiles import Part
@@ -29,12 +29,19 @@ class _Findings:
 def findings(tuning: Tuning, seen: Reading, stuck: Mapping[Turn, str]) -> TuningReport:
     """`stuck` are the turns that are still needed after they were tried, each with the reason."""
     found = _Findings()
+    if seen.obstacle and Part.CPUS in tuning.parts and tuning.cpus is not None:
+        found.fail(Part.CPUS, "cpusets", seen.obstacle)
     if Part.CPUS in tuning.parts:
         if tuning.cpus is not None:
-            _judge_cpus(found, Shares.of(tuning.cpus, seen.cpus.online), seen.cpus)
+            shares = Shares.of(tuning.cpus, seen.cpus.online)
+            _judge_cpus(found, shares, seen.cpus)
+            if _unbalanced(shares, seen.cpus) or any(turn.dial == PARTITION for turn in stuck):
+                found.kernel_arguments.append(f"isolcpus={format_cpulist(shares.isolated)}")
         _judge_refusals(found, {t.dial: reason for t, reason in stuck.items() if isinstance(t, CpuTurn)})
     if Part.MEMORY in tuning.parts:
         refusals = {t.dial: why for t, why in stuck.items() if not isinstance(t, CpuTurn) and why != UNHEEDED}
+        if seen.obstacle:
+            refusals = dict.fromkeys(wanted_pages(tuning), seen.obstacle)
         _judge_pages(found, wanted_pages(tuning), seen.pages, refusals)
     return TuningReport(
         serial=tuning.serial,
@@ -71,24 +78,26 @@ def _judge_cpus(found: _Findings, shares: Shares, seen: CpuReading) -> None:
     # Other CPUs may be isolated too, by the boot loader or with their guest. Pinned vCPUs lose nothing by it.
     isolated = (seen.dials.get(PARTITION, Cpus()) | seen.boot_isolated) & shares.isolated
     found.cpus[CpuFunction.ISOLATED] = sorted(isolated)
-    if obstacle := cpu_obstacle(shares, seen):
-        found.fail(Part.CPUS, "cpusets", obstacle)
+    if starves(shares, seen):
+        found.fail(Part.CPUS, "cpusets", "No platform CPU is online and balanced, so the host would starve.")
     elif taken := shares.isolated & seen.guests_outside - isolated:
         reason = (
             f"A running guest is pinned to CPUs {format_cpulist(taken)}. They are isolated once it stops."
         )
         found.fail(Part.CPUS, PARTITION, reason)
-    if unbalanced := seen.boot_isolated & (shares.platform | shares.shared):
-        reason = (
-            f"The host was booted with CPUs {format_cpulist(unbalanced)} isolated, but they need balancing."
-        )
+    if cpus := _unbalanced(shares, seen):
+        reason = f"The host was booted with CPUs {format_cpulist(cpus)} isolated, but they need balancing."
         found.fail(Part.CPUS, "isolcpus", reason)
-        found.kernel_arguments.append(f"isolcpus={format_cpulist(shares.isolated)}")
-    if seen.irqbalance and not seen.obstacle:
+    if seen.irqbalance:
         found.notes.append(
             "irqbalance runs here, so IRQs are left to it. Stop it, or set "
             f"IRQBALANCE_BANNED_CPULIST={format_cpulist(seen.online - shares.platform)}."
         )
+
+
+def _unbalanced(shares: Shares, seen: CpuReading) -> Cpus:
+    """Threads float over these, which they cannot do without the scheduler."""
+    return seen.boot_isolated & (shares.platform | shares.shared)
 
 
 def _judge_refusals(found: _Findings, refusals: Mapping[CpuDial, str]) -> None:

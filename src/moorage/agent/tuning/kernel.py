@@ -60,8 +60,6 @@ class CpuReading:
     boot_isolated: Cpus = frozenset()
     """By `isolcpus=`, which lasts until the next boot."""
     irqbalance: bool = False
-    obstacle: str | None = None
-    """Why this host's CPUs cannot be divided at all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +74,8 @@ class Reading:
     """Changes when the host boots, which sets every dial back."""
     cpus: CpuReading = field(default_factory=CpuReading)
     pages: Mapping[PageDial, PageReading] = field(default_factory=dict)
+    obstacle: str | None = None
+    """Why no dial of this host may be turned."""
 
 
 class Kernel(Protocol):

@@ -66,11 +66,13 @@ class Shares:
 
 def plan(tuning: Tuning | None, seen: Reading, ground: Ground, arriving: Cpus = frozenset()) -> list[Turn]:
     """`arriving` are the CPUs of guests that are about to start in the isolated partition."""
+    if seen.obstacle:
+        return []
     turns: list[Turn] = []
     if tuning is None or Part.CPUS in tuning.parts:
         if tuning is None or tuning.cpus is None:
-            turns += _cpu_turns({turn.dial: turn.old for turn in ground.cpus}, seen.cpus)
-        elif not cpu_obstacle(shares := Shares.of(tuning.cpus, seen.cpus.online), seen.cpus):
+            turns += _cpu_turns(_as_found(ground, seen.cpus), seen.cpus)
+        elif not starves(shares := Shares.of(tuning.cpus, seen.cpus.online), seen.cpus):
             turns += _cpu_turns(_divided(shares, seen.cpus, arriving), seen.cpus)
     if tuning is None:
         turns += _page_turns({turn.dial: turn.old for turn in ground.pages}, seen.pages)
@@ -83,12 +85,18 @@ def wanted_pages(tuning: Tuning) -> dict[PageDial, int]:
     return {PageDial(pool.node, pool.size_kib): pool.count for pool in tuning.pages}
 
 
-def cpu_obstacle(shares: Shares, seen: CpuReading) -> str | None:
-    if seen.obstacle:
-        return seen.obstacle
-    if not shares.platform - seen.boot_isolated:
-        return "No platform CPU is online and open to the scheduler, so the host's services would starve."
-    return None
+def starves(shares: Shares, seen: CpuReading) -> bool:
+    """Whether the host's services would be left without a CPU that the scheduler balances."""
+    return not shares.platform - seen.boot_isolated
+
+
+def _as_found(ground: Ground, seen: CpuReading) -> dict[CpuDial, Cpus]:
+    found = {turn.dial: turn.old for turn in ground.cpus}
+    if NEW_IRQS not in found:
+        return found
+    # Interrupts that came since were never turned, but were born with the default that was.
+    heirs = (d for d, cpus in seen.dials.items() if d.kind == "irq" and cpus == seen.dials.get(NEW_IRQS))
+    return dict.fromkeys(heirs, found[NEW_IRQS]) | found
 
 
 def _divided(shares: Shares, seen: CpuReading, arriving: Cpus) -> dict[CpuDial, Cpus]:
