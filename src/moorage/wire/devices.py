@@ -12,7 +12,8 @@ NumaPolicy = Literal["required", "socket", "legacy", "preferred"]
 
 
 class Holder(Reply):
-    kind: Literal["lease", "vm", "allocation", "foreign"]
+    kind: str
+    """`lease`, `vm`, `allocation` (through the Placement API) or `foreign` (a VM that is not Moorage's)."""
     name: str | None = None
     """Left out, with the project and the VM, unless the caller may see them."""
     project: str | None = None
@@ -21,6 +22,7 @@ class Holder(Reply):
 
 
 class Device(Reply):
+    id: str
     host: str
     address: str
     model: str | None

@@ -1,0 +1,45 @@
+"""Routes for PCI devices and their aliases."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import PAGE, Limit, TheCaller, TheSite
+from moorage.services import aliases, devices
+from moorage.wire import devices as wire
+from moorage.wire.base import Line
+
+router = APIRouter(tags=["devices"])
+
+
+@router.get("/devices")
+def list_devices(
+    site: TheSite,
+    caller: TheCaller,
+    host: Line | None = None,
+    unlisted: bool = False,
+    limit: Limit = PAGE,
+    after: Line | None = None,
+) -> list[wire.Device]:
+    """With `unlisted`, also the devices that no rule takes."""
+    return devices.list_devices(site, caller, host, unlisted, limit, after)
+
+
+@router.post("/hosts/{host}/devices/clean")
+def clean_devices(site: TheSite, caller: TheCaller, host: str, order: wire.Cleaning) -> list[wire.Device]:
+    """Declare that one-time-use devices have been cleaned, and offer them again."""
+    return devices.clean_devices(site, caller, host, order)
+
+
+@router.get("/aliases")
+def list_aliases(site: TheSite, caller: TheCaller) -> list[wire.Alias]:
+    return aliases.list_aliases(site, caller)
+
+
+@router.put("/aliases/{name}")
+def set_alias(site: TheSite, caller: TheCaller, name: Line, spec: wire.AliasSpec) -> wire.Alias:
+    """Bookings that were made with the alias are not altered."""
+    return aliases.set_alias(site, caller, name, spec)
+
+
+@router.delete("/aliases/{name}", status_code=204)
+def delete_alias(site: TheSite, caller: TheCaller, name: Line) -> None:
+    aliases.delete_alias(site, caller, name)

@@ -1,0 +1,22 @@
+"""Heals hosts between reports. An agent reports only news, but a lease that ends can free what a foreign VM uses."""
+
+from moorage.controllers.batches import in_batches
+from moorage.services import healing
+from moorage.services.site import Site
+
+
+class Healing:
+    def __init__(self) -> None:
+        self._sound: dict[int, int] = {}
+        """By host, the revision at which it was last found in order."""
+
+    def __call__(self, site: Site) -> None:
+        with site.store.read() as db:
+            changed = [host for host in db.fleet.values() if self._sound.get(host.id) != host.revision]
+        ailing = []
+        for host in changed:
+            if healing.is_needed(host):
+                ailing.append(host.id)
+            else:
+                self._sound[host.id] = host.revision
+        in_batches(site, ailing, lambda tx, host_id: healing.heal(site, tx, host_id))
