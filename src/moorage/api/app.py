@@ -1,4 +1,4 @@
-"""The native API. Only the routes of `public` answer without a credential."""
+"""The native API. Only the routers called `public` answer without a credential."""
 
 from importlib.metadata import version
 
@@ -13,8 +13,12 @@ from moorage.api import (
     images,
     leases,
     manifests,
+    notices,
+    outages,
     profiles,
+    properties,
     quotas,
+    usage,
     vms,
 )
 from moorage.api.context import TheSite, authenticated
@@ -31,6 +35,10 @@ _FOR_PEOPLE = (
     images,
     hosts,
     profiles,
+    properties,
+    outages,
+    notices,
+    usage,
     identity,
     audit,
     quotas,
@@ -82,6 +90,7 @@ def create_app(site: Site) -> FastAPI:
     errors.install(app)
     app.add_middleware(Gate, site)
     app.include_router(public)
+    app.include_router(notices.public)
     for module in _FOR_PEOPLE:
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(authenticated)])
     app.include_router(agents.router, prefix="/v1")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.controllers import liveness, rescue, rollout, timetable
+from moorage.controllers import liveness, outbox, reminders, rescue, rollout, timetable
 from moorage.core.clock import Instant
 from moorage.services.site import Site
 
@@ -24,4 +24,6 @@ def roster() -> list[Controller]:
         Controller("liveness", liveness.Liveness(), 1),
         Controller("rescue", rescue.tick, 2),
         Controller("rollout", rollout.Rollout(), 0.5),
+        Controller("reminders", reminders.tick, 1),
+        Controller("outbox", outbox.tick, 1),
     ]

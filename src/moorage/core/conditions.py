@@ -29,7 +29,8 @@ def filter_of(where: str) -> filters.Filter:
     return filters.parse_filter(where)
 
 
-def lasting(request: Request) -> list[Condition]:
+def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
+    """Quote a filter only to the one who has just typed it: a kept one may name private properties."""
     found = []
     if request.on:
         names = frozenset(request.on)
@@ -38,7 +39,11 @@ def lasting(request: Request) -> list[Condition]:
     modes = [mode for mode in Mode if mode.allows(open_ended=request.open_ended)]
     found.append(Condition("host.mode", f"kept for {other}", lambda host: host.mode in modes))
     if request.where:
-        found += [_matching(term) for term in filters.conditions(filter_of(request.where))]
+        terms = [_matching(term) for term in filters.conditions(filter_of(request.where))]
+        whole = Condition(
+            "host.filter", "not matching the booking's filter", lambda host: all(t.holds(host) for t in terms)
+        )
+        found += terms if quoted else [whole]
     if request.runs_vm:
         found.append(
             Condition(

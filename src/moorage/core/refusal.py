@@ -45,9 +45,11 @@ class Miss:
     """How much of the wanted amount is there. The largest is the nearest miss."""
 
 
-def explain(fleet: Fleet, request: Request, window: Window, terms: Terms) -> Explanation:
+def explain(
+    fleet: Fleet, request: Request, window: Window, terms: Terms, *, quoted: bool = True
+) -> Explanation:
     search = Search(fleet, request, terms)
-    hosts, reasons = _sift(list(fleet.values()), conditions.lasting(request))
+    hosts, reasons = _sift(list(fleet.values()), conditions.lasting(request, quoted=quoted))
 
     ever = {
         host.id: _count(search.copies_in(host, _empty(host), host.inventory.disk_gib), request)

@@ -35,7 +35,7 @@ def _fault(host: Host, claim: Claim, now: Instant) -> str | None:
     if claim.exclusive and host.inventory.gpu_count < claim.booked_gpus:
         return f"{host.name} offers {host.inventory.gpu_count} of the {claim.booked_gpus} GPUs that it had."
     if claim.promise and not claim.started:
-        for condition in conditions.lasting(claim.promise):
+        for condition in conditions.lasting(claim.promise, quoted=False):
             if not condition.holds(host):
                 return f"{host.name} no longer suits: {condition.failure}."
     return None

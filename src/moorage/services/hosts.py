@@ -51,10 +51,12 @@ def detail(site: Site, db: Reader, caller: Caller, host: Host) -> wire.HostDetai
     offered = {function.address for card in inventory.cards.values() for function in card.functions}
     withheld = inventory.card_choice.withheld
     status = sync.status(db, caller, host, record)
+    hidden = properties.hidden_from(db, caller)
+    machine = properties.visible_machine(inventory.machine, hidden)
     return wire.HostDetail(
-        **dict(_view(host, db, properties.hidden_from(db, caller), in_sync=status.stage is Stage.IN_SYNC)),
+        **dict(_view(host, db, hidden, in_sync=status.stage is Stage.IN_SYNC)),
         sync=status,
-        machine=inventory.machine,
+        machine=machine,
         devices=[
             wire.HostDevice(
                 address=d.address,
@@ -64,7 +66,7 @@ def detail(site: Site, db: Reader, caller: Caller, host: Host) -> wire.HostDetai
                 offered=d.address in offered,
                 reason=withheld.get(d.address),
             )
-            for d in inventory.machine.devices
+            for d in machine.devices
             if d.address in offered or d.address in withheld
         ],
         preflight=[

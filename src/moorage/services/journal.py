@@ -1,12 +1,14 @@
 """Writing and reading the event log."""
 
+from collections.abc import Sequence
+
 from moorage.core.claims import Claim
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store import events
 from moorage.store.identity import projects
 from moorage.store.leases import LeaseRecord, leases
-from moorage.store.transactions import Writer
+from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import VmRecord, vms
 from moorage.wire.audit import Event
 
@@ -38,8 +40,11 @@ def list_events(
     site: Site, caller: Caller, limit: int, before: int | None, kind: str | None, subject: str | None
 ) -> list[Event]:
     with site.store.read() as db:
-        found = events.latest(db, limit, before, kind, subject=subject, **caller.scope)
-        names = {project.id: project.name for project in projects.find(db)}
+        return views(db, events.latest(db, limit, before, kind, subject=subject, **caller.scope))
+
+
+def views(db: Reader, found: Sequence[events.EventRecord]) -> list[Event]:
+    names = {project.id: project.name for project in projects.find(db)}
     return [
         Event(
             id=event.id,

@@ -187,7 +187,7 @@ def _no_move(retiming: _Retiming, window: Window) -> Conflict:
         command = shlex.join(["moorage", "lease", "move", lease.name, "--start", iso(later.start)])
         found.append(wire.Offer(start=later.start, end=later.end, kind="later", command=command))
     return retiming.over_quota(window, found) or offers.refused(
-        request, explain(fleet, request, window.from_(blank.terms.now), blank.terms), found
+        request, explain(fleet, request, window.from_(blank.terms.now), blank.terms, quoted=False), found
     )
 
 
@@ -263,7 +263,7 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
     seat = booking.blank_seat(site, lease, old.reservation_id, window)
     draft = drafts.book(Draft(elsewhere, site.terms(tx)), request, [seat])
     if draft is None:
-        raise offers.refused(request, explain(elsewhere, request, window, site.terms(tx)), [])
+        raise offers.refused(request, explain(elsewhere, request, window, site.terms(tx), quoted=False), [])
 
     # In one write, so that the quota weighs the new host against the old one.
     left = _given_up(site, tx, replace(old, trouble=None), grace=0)

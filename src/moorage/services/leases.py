@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.pools import DEDICATED, DISK, Resource, nodes_of, total
-from moorage.services import naming
+from moorage.services import naming, properties
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.claims import claims
@@ -51,6 +51,7 @@ def views(db: Reader, found: Sequence[LeaseRecord]) -> list[Lease]:
     homes = hosts.by_key(db, [seat.host_id for many in seats.values() for seat in many])
     owners = projects.by_key(db, [lease.project_id for lease in found])
     people = users.by_key(db, [lease.user_id for lease in found])
+    models = not properties.is_private(db, "gpu_model")
     return [
         Lease(
             id=lease.id,
@@ -62,7 +63,7 @@ def views(db: Reader, found: Sequence[LeaseRecord]) -> list[Lease]:
             end=lease.end,
             degraded=any(seat.trouble for seat in seats[lease.id]),
             placements=[
-                _placement(db, seat, homes[seat.host_id], disks[seat.id])
+                _placement(db, seat, homes[seat.host_id], disks[seat.id], models)
                 for seat in seats[lease.id]
                 if _counts(lease, seat)
             ],
@@ -79,7 +80,7 @@ def _counts(lease: LeaseRecord, seat: Claim) -> bool:
     return over or seat.state is not ClaimState.RELEASED or seat.trouble is not None
 
 
-def _placement(db: Reader, seat: Claim, home: HostRecord, disk_gib: int) -> Placement:
+def _placement(db: Reader, seat: Claim, home: HostRecord, disk_gib: int, models: bool) -> Placement:
     host = db.fleet.get(home.id)
     return Placement(
         host=home.name,
@@ -87,7 +88,7 @@ def _placement(db: Reader, seat: Claim, home: HostRecord, disk_gib: int) -> Plac
         simulated=home.agent.simulated,
         whole_host=seat.exclusive,
         gpus=total(seat.amounts, Resource.GPUS),
-        gpu_model=",".join(host.inventory.models_in(seat.amounts)) or None if host else None,
+        gpu_model=",".join(host.inventory.models_in(seat.amounts)) or None if host and models else None,
         cores=total(seat.amounts, *DEDICATED),
         memory_mib=total(seat.amounts, Resource.MEMORY),
         disk_gib=disk_gib,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.lifecycle import released
-from moorage.services import enrolment, hardware_changes, journal, ledger, lifecycle, repairs, tuning
+from moorage.services import enrolment, hardware_changes, journal, ledger, lifecycle, repairs, tuning, usage
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.transactions import Reader, Writer
@@ -105,6 +105,7 @@ def _vm_news(db: Reader, record: HostRecord, report: Report) -> list[VmNews]:
 
 def _take_vm_news(tx: Writer, news: VmNews) -> None:
     old, new = news.old, news.new
+    usage.note_run(tx, old, new)
     if new is None:
         vms.delete(tx, id=old.id)
         journal.about_vm(tx, old, "removed", "and its disk are gone from their host")

@@ -11,7 +11,7 @@ from moorage.core.lifecycle import released
 from moorage.core.policies import Pinning
 from moorage.core.pools import DISK, Resource, total
 from moorage.core.request import Shape
-from moorage.services import journal, ledger, naming
+from moorage.services import journal, ledger, naming, properties
 from moorage.services.access import Caller
 from moorage.services.leases import find_lease
 from moorage.services.site import Site
@@ -134,7 +134,16 @@ def delete(tx: Writer, vm: VmRecord) -> None:
     )
 
 
+def _without_models(vm: VmRecord) -> VmRecord:
+    if vm.layout is None:
+        return vm
+    devices = tuple(replace(device, model=None) for device in vm.layout.devices)
+    return replace(vm, layout=replace(vm.layout, devices=devices))
+
+
 def views(db: Reader, found: Sequence[VmRecord]) -> list[Vm]:
+    if properties.is_private(db, "gpu_model"):
+        found = [_without_models(vm) for vm in found]
     seats = claims.by_key(db, [vm.seat_id for vm in found])
     disks = claims.by_key(db, [vm.disk_id or f"{vm.seat_id}.disk" for vm in found])
     homes = hosts.by_key(db, [seat.host_id for seat in seats.values()])
