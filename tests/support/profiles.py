@@ -63,3 +63,11 @@ def declare(lab, *definitions, deleting=(), keep=True):
                 tx, each.name
             )
         return {plan.host: plan for plan in profiles.settle(lab.site, tx)}
+
+
+def cpus_of(lab, host):
+    return lists(lab.get(f"/hosts/{host}")["cpus"])
+
+
+def sync_of(lab, host):
+    return lab.get(f"/hosts/{host}")["sync"]

@@ -122,6 +122,8 @@ def show_sync(sync: Sync) -> None:
     if sync.profiles or sync.stage is not Stage.IN_SYNC:
         say()
         output.fields({"Profiles": ", ".join(sync.profiles) or None, "Sync": sync.summary})
+    for note in sync.notes:
+        say("  ", output.dim(note))
     if sync.differences:
         say()
         output.table(

@@ -1,6 +1,6 @@
 """Following a host whose cores have other numbers than before, so that it keeps its split and its claims."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from moorage.core import allotment, goals
@@ -39,47 +39,44 @@ def renumber(before: Host, division: Division, machine: Machine) -> Renumbering:
     old = before.inventory
     heirs = _heirs(old.machine, machine)
     present = {core_unit(core): core for core in machine.cores}
-    units = {}
+    aside = {Unit("core", str(cpu)): (cpu, use) for cpu, use in division.cores}
     held = {heirs[core]: use for core, use in goals.held_cores(before).items() if core in heirs}
+    units, missed = {}, []
     for unit in (unit for unit in before.bindings if unit.kind == "core"):
         core = old.cores.get(unit)
         if core and core in heirs:
             units[unit] = core_unit(heirs[core])
-        elif unit in present and present[unit] not in heirs.values():
-            held[present[unit]] = CpuFunction.APPLICATION  # It was missing, and is back.
-        elif unit in present:
-            units[unit] = Unit("core", f"lost {unit.name}")  # Its number is now another core's.
+        elif unit not in present:
+            missed += [aside[unit]] if unit in aside else []  # So that it comes back as what it was.
+        elif core is None and present[unit] not in heirs.values():
+            held[present[unit]] = aside[unit][1] if unit in aside else CpuFunction.APPLICATION
+        else:
+            units[unit] = Unit("core", f"{unit.name} (lost)")  # Its number is now another core's.
 
-    counts = allotment.counts_of(old.allotment.cores)
-    if not division.cores or node_ids(machine) != node_ids(old.machine):
-        counts = allotment.counts_of(allotment.default_functions(machine))
-    cpus = {
-        cpu: heir.cpus[min(thread, len(heir.cpus) - 1)]
-        for core, heir in heirs.items()
-        for thread, cpu in enumerate(core.cpus)
-    }
+    counts = allotment.counts_of(
+        old.allotment.cores if division.cores else allotment.default_functions(machine)
+    )
+    dealt = allotment.with_functions(division, machine, allotment.deal(machine, counts, held))
     return Renumbering(
-        allotment.with_functions(division, machine, allotment.deal(machine, counts, held)),
+        replace(dealt, cores=(*dealt.cores, *missed)) if dealt.cores else dealt,
         {was: now for was, now in units.items() if was != now},
-        cpus,
+        {
+            cpu: heir.cpus[min(thread, len(heir.cpus) - 1)]
+            for core, heir in heirs.items()
+            for thread, cpu in enumerate(core.cpus)
+        },
     )
 
 
 def _heirs(old: Machine, new: Machine) -> Mapping[Core, Core]:
-    """The core that takes each old one's place: the same CPUs, else the same first CPU, else the next in line."""
-    same_nodes = node_ids(old) == node_ids(new)
-    likenesses: list[Callable[[Core], Hashable]] = [
-        lambda core: (core.cpus, core.node if same_nodes else None),
-        lambda core: (core.cpus[0], core.node),
-        lambda core: core.node,
-    ]
+    """The core that takes each old one's place: the one with the same CPUs, or else the next in line.
+
+    It is always on the same node, because a claim's memory and cards stay there.
+    """
     heirs: dict[Core, Core] = {}
-    for likeness in likenesses:
-        taken = set(heirs.values())
-        free: dict[Hashable, list[Core]] = {}
-        for core in (core for core in reversed(new.cores) if core not in taken):
-            free.setdefault(likeness(core), []).append(core)
-        for core in old.cores:
-            if core not in heirs and (alike := free.get(likeness(core))):
-                heirs[core] = alike.pop()
+    for node in {core.node for core in old.cores}:
+        unclaimed = {core.cpus: core for core in new.cores if core.node == node}
+        cores = [core for core in old.cores if core.node == node]
+        heirs |= {core: unclaimed.pop(core.cpus) for core in cores if core.cpus in unclaimed}
+        heirs |= zip([core for core in cores if core not in heirs], unclaimed.values(), strict=False)
     return heirs

@@ -54,6 +54,7 @@ class Finding:
     cpus: CpuLists
     pages: tuple[PagePool, ...]
     failures: tuple[str, ...]
+    notes: tuple[str, ...]
     kernel_arguments: tuple[str, ...]
     changes_id: str | None
 

@@ -48,14 +48,11 @@ def _renumber(tx: Writer, before: Host, record: HostRecord) -> None:
     change = renumbering.renumber(before, record.division, record.machine)
     hosts.save(tx, replace(record, division=change.division))
     ledger.rename(tx, before, change.units)
-    vms.save(
-        tx,
-        *(
-            replace(vm, layout=change.layout(vm.layout))
-            for vm in vms.find(tx, host_id=record.id)
-            if vm.layout
-        ),
-    )
+    for vm in vms.find(tx, host_id=record.id):
+        if vm.layout and (layout := change.layout(vm.layout)) != vm.layout:
+            # CPUs get other numbers only at boot, after which the agent has started the guest on its old pins.
+            astray = vm.running and not layout.cpus <= vm.layout.cpus
+            vms.save(tx, replace(vm, layout=layout, boot=vm.boot + astray))
     tx.touch(record.id)
 
 

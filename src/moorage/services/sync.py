@@ -56,6 +56,7 @@ def describe(
         profiles=list(standing.profiles),
         differences=[wire.Difference(what=d.what, have=d.have, want=d.want) for d in differences],
         problems=[*problems, *(answer.failures if answer else ())],
+        notes=list(answer.notes) if answer else [],
         leases=names if naming else [],
         until=until,
         kernel_arguments=arguments,

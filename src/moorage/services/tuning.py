@@ -138,7 +138,7 @@ def take(site: Site, tx: Writer, host_id: int, report: Report) -> None:
     standings.save(tx, standing)
     if seen.changes and (known is None or known.changes_id != seen.changes_id):
         name = tx.fleet[host_id].name
-        drift = known is not None and known.serial == seen.serial
+        drift = standing.stage is Stage.IN_SYNC and known is not None and known.serial == seen.serial
         changes = "; ".join(f"{c.what} {c.old or 'none'} -> {c.new or 'none'}" for c in seen.changes)
         tx.record(
             "host.tuned",
@@ -156,6 +156,7 @@ def _finding(seen: TuningReport) -> Finding:
         seen.cpus,
         tuple(PagePool(pool.node, pool.size_kib, pool.count) for pool in seen.pages),
         tuple(f"{failure.what}: {failure.reason}" for failure in seen.failures),
+        tuple(seen.notes),
         tuple(seen.kernel_arguments),
         seen.changes_id,
     )

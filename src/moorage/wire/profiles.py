@@ -38,6 +38,8 @@ class Sync(Reply):
     """Weakest first."""
     differences: list[Difference]
     problems: list[str]
+    notes: list[str]
+    """What the agent says of a host that is in sync all the same."""
     leases: list[str]
     """Those that the change waits for, or that a review holds up. Only administrators are told."""
     until: Time | None

@@ -57,5 +57,7 @@ class TuningReport(Reply):
     """New for each such pass, so that the service records it once however often it is sent."""
     failures: list[TuningFailure] = Field(default_factory=list)
     """What is still not as wanted, and why."""
+    notes: list[str] = Field(default_factory=list)
+    """What an operator should know, though the host is in sync: IRQs that cannot be moved, for one."""
     kernel_arguments: list[str] = Field(default_factory=list)
     """What the host would have to boot with to make the rest true. Empty when no reboot is needed."""
