@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from moorage.core.allotment import CpuFunction
 from moorage.core.conditions import filter_of
+from moorage.core.device_rules import DevicePolicy, DeviceRule
 from moorage.core.errors import Invalid, did_you_mean
 from moorage.core.host import Mode
 from moorage.core.inventory import FACTS
@@ -46,6 +47,13 @@ class Settings:
     memory: Mapping[int, tuple[Pages, ...]] | None = None
     parts: Mapping[Part, bool] = field(default_factory=dict)
     """A part that is not mentioned is on."""
+    device_rules: tuple[DeviceRule, ...] | None = None
+    """Their order matters, so a stronger layer replaces them whole."""
+    report_in_placement: bool | None = None
+
+    @property
+    def device_policy(self) -> DevicePolicy:
+        return DevicePolicy(self.device_rules, self.report_in_placement is not False)
 
     def manages(self, part: Part) -> bool:
         return self.parts.get(part, True)
@@ -53,12 +61,14 @@ class Settings:
     def under(self, stronger: "Settings") -> "Settings":
         return Settings(
             labels={**self.labels, **stronger.labels},
-            locked=self.locked if stronger.locked is None else stronger.locked,
+            locked=_given(stronger.locked, self.locked),
             processors=_by_node(
                 self.processors, stronger.processors, lambda weak, strong: {**weak, **strong}
             ),
             memory=_by_node(self.memory, stronger.memory, _merged_pages),
             parts={**self.parts, **stronger.parts},
+            device_rules=_given(stronger.device_rules, self.device_rules),
+            report_in_placement=_given(stronger.report_in_placement, self.report_in_placement),
         )
 
 
@@ -147,6 +157,10 @@ def merged(layers: Iterable[Settings]) -> Settings:
     for layer in layers:
         result = result.under(layer)
     return result
+
+
+def _given(value: T | None, inherited: T | None) -> T | None:
+    return inherited if value is None else value
 
 
 def _by_node(

@@ -111,8 +111,10 @@ def reconcile(site: Site, tx: Writer, host_id: int, *, out_of_turn: bool = False
 
 def desired(db: Reader, record: HostRecord) -> Tuning | None:
     standing = standings.first(db, host_id=record.id)
-    if standing is None or record.agent.read_only or record.arrived:
+    if standing is None or record.agent.read_only:
         return None
+    if record.arrived:
+        return Tuning(serial=0, parts=[])  # The order is for other nodes, so all stays as it is.
     order = standing.order
     return Tuning(
         serial=standing.serial,
