@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -117,3 +118,21 @@ def test_the_sites_limit_holds_unless_a_project_has_its_own(lab, ana):
     assert [(quota["project"], quota["gpus"]) for quota in ana.get("/quotas")] == [("vision", None)]
     assert refusal(ana.patch, "/quotas/vision", gpus=9).status == 403
     assert refusal(ana.get, "/quotas/admin").status == 404
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_a_quota_every_offer_books_and_no_instant_is_over(lab, ana, seed):
+    dice = random.Random(seed)
+    lab.patch("/quotas/vision", gpus=9, cores=40, gpu_hours=40, period_s=DAY, max_length_s=4 * HOUR)
+    taken = 0
+    for number in range(10):
+        wish = dice.choice([{"hosts": 1}, {"gpus": 3}, {"gpus": 2, "count": 2}, {"cores": 14}])
+        try:
+            ana.book(f"l{number}", at(dice.randrange(10, 14)), length_s=dice.randrange(1, 6) * HOUR, **wish)
+        except Refused as refused:
+            if offers := refused.error["offers"]:
+                ana.post("/leases", **dice.choice(offers)["booking"])
+                taken += 1
+    peak = ana.get("/quotas/vision")["peak"]
+    assert taken
+    assert (peak["gpus"] <= 9, peak["cores"] <= 40, peak["gpu_hours"] <= 40) == (True, True, True)

@@ -1,0 +1,62 @@
+"""Quotas, outages, properties, notices and usage, as an operator types them."""
+
+import csv
+
+import pytest
+
+from tests.support.processes import serving
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("sharing")) as site:
+        site.simulate()
+        yield site
+
+
+def test_a_quota_is_set_shown_met_and_lifted(site):
+    ana = site.add_user("ana", "vision")
+    site.json("quota set vision --gpus 1 --max-length 2h")
+    ana.json("book a --gpus 1 --for 1h")
+    assert "may hold 1 GPU at once" in ana.run("book b --gpus 1 --for 1h").err
+    assert ["GPUs", "1", "1", "1"] in [line.split() for line in ana.text("quota show").splitlines()]
+    assert "1 of 1" in site.text("quota list")
+    assert site.json("quota set vision --gpus none")["gpus"] is None
+    assert [site.run(f"quota set {rest}").status for rest in ("--gpus 1", "vision", "vision --gpus=-1")] == [
+        2
+    ] * 3
+
+
+def test_off_a_terminal_an_outage_that_hits_a_lease_shows_it_and_wants_yes(site):
+    site.json("book victim --gpus 1 --start +2d --for 4h")
+    line = "outage add --on sim-1 --start +2d --for 1h"
+    refused = site.run(line)
+    assert (refused.status, "victim" in refused.out, "--yes" in refused.err) == (1, True, True)
+    assert [(hit["lease"], hit["moved"]) for hit in site.json(f"{line} --yes")["affected"]] == [
+        ("victim", False)
+    ]
+    assert "sim-1" in site.text("outage list")
+    site.text(["outage", "remove", site.json("outage list")[0]["id"]])
+    assert site.json("outage list") == []
+
+
+def test_a_property_with_a_slash_in_its_name_can_be_private(site):
+    site.json("host set sim-1 --property example.org/rack=r1")
+    site.text("property set example.org/rack --private")
+    assert "example.org/rack set private r1 (1)" in " ".join(site.text("property list").split())
+
+
+def test_a_url_is_read_from_a_pipe_and_not_shown_again(site):
+    site.json("project add idle")
+    added = site.run("notice add - --project idle", stdin="http://127.0.0.1:9/s3cret\n")
+    assert (added.status, "s3cret" in added.out + site.text("notice list")) == (0, False)
+    site.text(["notice", "remove", site.json("notice list")[0]["id"]])
+    assert site.text("notice calendar").startswith(f"{site.url}/calendars/")
+
+
+def test_names_stay_text_in_a_spreadsheet(site):
+    person = site.add_user("007", "=1+1")
+    person.json("book sum --cores 1 --for 1h")
+    (row,) = csv.DictReader(person.text("usage --csv --start 2020-01-01 --end +2h").splitlines())
+    assert (row["project"], row["user"], row["core_hours_booked"]) == ("'=1+1", "'007", "1.0")
+    assert "=1+1" in site.text("usage")
