@@ -91,6 +91,10 @@ def test_json_values_may_follow_one_another_and_keep_their_lines():
         pytest.param(b"a: 1\n\0\0\0", "encoding", 2, "U+0000", id="binary"),
         pytest.param('a: "\\ud83d"', "encoding", 1, "half", id="lone surrogate"),
         pytest.param("a:\n\u00a0\u00a0b: 1", "syntax", 2, "U+00A0", id="indented with no-break spaces"),
+        pytest.param("a:\u00a01\nb: 2", "syntax", 2, "no-break", id="no-break space after a key"),
+        pytest.param("```yaml\na: 1\n```", "syntax", 1, "Markdown", id="code fence"),
+        pytest.param('{\n// why\n"a": 1}', "syntax", 3, "comment", id="comment in JSON"),
+        pytest.param("a: 1\n<<<<<<< HEAD\nb: 2", "syntax", 2, "merge conflict", id="conflict marker"),
         pytest.param("a: !vault x", "tag", 1, "tag", id="tag"),
         pytest.param("hello", "syntax", 1, "bare text", id="prose"),
         pytest.param("[" * 100_000, "too_deep", 1, "64", id="deep"),
@@ -156,6 +160,11 @@ def test_ini_keeps_every_value_of_a_repeated_option(content):
 def test_an_indented_ini_line_continues_the_value():
     (document,), _ = read("[pci]\nalias = a\nalias = {\n  b: c}\n", "nova.conf")
     assert (document.get("pci", "alias", 1), document.place("pci", "alias", 1).line) == ("{\nb: c}", 3)
+
+
+def test_json_in_ini_survives_pasting_and_a_comment():
+    text = '[pci]\nalias = {"a":\u00a0"b"}  # checked\nword = x #y'
+    assert data_of(text, "nova.conf") == [{"pci": {"alias": ['{"a": "b"}'], "word": ["x #y"]}}]
 
 
 def test_every_bad_ini_line_is_reported():

@@ -54,6 +54,12 @@ def test_the_order_of_documents_does_not_matter(lab):
     assert plan(lab, *reversed(EXAMPLE.split("---\n"))) == plan(lab, EXAMPLE)
 
 
+def test_the_order_of_keys_does_not_matter(lab):
+    cpus = {0: {"platform": 1, "shared": 1}, 1: {"platform": 1}}
+    backwards = {node: dict(reversed(counts.items())) for node, counts in reversed(cpus.items())}
+    assert plan(lab, native("Profile", "p", cpus=cpus)) == plan(lab, native("Profile", "p", cpus=backwards))
+
+
 def test_deleting_the_files_undoes_them(lab):
     lab.add_host("sim-1", mode="mixed")
     before = lab.get("/declarations")
@@ -104,9 +110,9 @@ def test_one_thing_may_be_declared_twice_only_alike(lab):
 
 def test_a_quota_is_given_whole(lab):
     apply(lab, native("Quota", "admin", gpus=1, cores=2))
-    assert apply(lab, native("Quota", "admin", gpus="3"))["changes"][0]["fields"] == [
-        {"field": "gpus", "old": 1, "new": 3},
+    assert apply(lab, native("Quota", "admin", gpus="3.0"))["changes"][0]["fields"] == [
         {"field": "cores", "old": 2, "new": None},
+        {"field": "gpus", "old": 1, "new": 3},
     ]
 
 

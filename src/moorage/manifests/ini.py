@@ -7,6 +7,8 @@ from moorage.manifests.problems import Findings
 
 _SECTION = re.compile(r"\[([^\[\]{}\"]+)\]\s*(?:[#;].*)?")
 _OPTION = re.compile(r"([^=:\[]+)[=:](.*)")
+_COMMENT_AFTER_JSON = re.compile(r'(?<=[}\]])\s+[#;][^"]*$')
+"""After anything else, a # may be part of the value."""
 
 
 def is_ini(name: str, text: str) -> bool:
@@ -24,7 +26,7 @@ def read(file: str, text: str, findings: Findings) -> Document:
     sections: dict[str, dict[str, list[list[str]]]] = {}
     lines: dict[Path, int] = {(): 1}
     section, parts, option_indent = None, list[str](), 0
-    for number, raw in enumerate(text.split("\n"), start=1):
+    for number, raw in enumerate(text.replace("\N{NO-BREAK SPACE}", " ").split("\n"), start=1):
         line, indent = raw.strip(), len(raw) - len(raw.lstrip())
         if not line:
             parts = []
@@ -53,6 +55,6 @@ def read(file: str, text: str, findings: Findings) -> Document:
 
 
 def _joined(parts: list[str]) -> str:
-    value = "\n".join(parts).strip()
+    value = "\n".join(_COMMENT_AFTER_JSON.sub("", part) for part in parts).strip()
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
     return value[1:-1] if quoted else value

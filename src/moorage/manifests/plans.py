@@ -95,7 +95,7 @@ def _differences(old: Spec | None, new: Spec | None) -> list[Difference]:
     was, now = (dict(_leaves(native.fields_of(spec))) if spec else {} for spec in (old, new))
     return [
         Difference(field=name, old=was.get(name), new=now.get(name))
-        for name in now | was
+        for name in sorted(now | was)
         if was.get(name) != now.get(name)
     ]
 

@@ -21,21 +21,24 @@ def read(submission: Submission, findings: Findings) -> list[Declaration[Any]]:
 
     reading = Reading(documents, submission.options, findings, KINDS)
     claimed: dict[Format, list[Document]] = defaultdict(list)
+    foreign: dict[tuple[str, str], list[Document]] = defaultdict(list)
     for document in documents:
         if reader := next((each for each in FORMATS if each.claims(document, reading)), None):
             claimed[reader].append(document)
+        elif document.text("apiVersion") and document.text("kind"):
+            foreign[document.file, document.text("kind")].append(document)
         else:
-            _pass_over(document, findings)
+            _refuse_unknown(document, findings)
+    for first, *others in foreign.values():
+        names = "".join(f", '{other.text('metadata', 'name')[:64]}'" for other in others)
+        findings.ignore(first.place(), title(first) + names)
     if not findings.problems:
         _require_used(submission.options, {option for reader in claimed for option in reader.options})
     found = [declaration for reader, own in claimed.items() for declaration in reader.read(own, reading)]
     return sorted(_each_once(found, findings), key=lambda d: (KINDS.index(d.kind), d.name))
 
 
-def _pass_over(document: Document, findings: Findings) -> None:
-    if document.text("apiVersion") and document.text("kind"):
-        findings.ignore(document.place(), title(document))
-        return
+def _refuse_unknown(document: Document, findings: Findings) -> None:
     lacks = " and ".join(field for field in ("apiVersion", "kind") if not document.text(field))
     cause = (
         "is an INI file with no section that Moorage reads" if document.syntax == "ini" else f"lacks {lacks}"

@@ -38,6 +38,13 @@ _CAUSES = {
     "block": "The indentation does not match that of the lines above, or text follows a closed value.",
     "document start": "Text follows the end of a document; put '---' between documents.",
 }
+_SLIPS = {
+    r"(?m)^\s*```": "Remove the ``` lines, which came from Markdown.",
+    r"(?m)^\s*(//|/\*)": "A comment begins with #, and not with // or /*.",
+    r"(?m)^(<<<<<<<|=======|>>>>>>>)": "A merge conflict is not resolved.",
+    r"[\u00a0\u202f]": "There is a no-break space on this line or the one above; use a plain one.",
+    r"[\u201c\u201d]": "There are typographic quotes on this line or the one above; use plain ones.",
+}
 
 
 class YamlReader:
@@ -82,10 +89,9 @@ class YamlReader:
         cause = next((cause for words, cause in _CAUSES.items() if words in said), "")
         opened = "quoted scalar" in said or "simple key" in said
         mark = (error.context_mark if opened else None) or error.problem_mark or error.context_mark
-        if odd := re.search(
-            r"[\u00a0\u2018\u2019\u201c\u201d]", text.split("\n")[min(mark.line, text.count("\n"))]
-        ):
-            cause = f"The line holds U+{ord(odd[0]):04X}, a typographic space or quote; use a plain one."
+        # The parser often stumbles only on the line after the one at fault.
+        near = "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
+        cause = next((slip for pattern, slip in _SLIPS.items() if re.search(pattern, near)), cause)
         message = f"This is not valid YAML or JSON, at column {mark.column + 1}."
         return Unreadable(self._line(mark), "file.syntax", message, cause)
 

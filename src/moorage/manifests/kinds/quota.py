@@ -1,5 +1,6 @@
 """Quotas. A document gives the whole quota: a limit that it leaves out is the site's."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Literal
@@ -22,9 +23,9 @@ _NO_LIMIT = "none"
 def _amount(text: str) -> int | str:
     if text.strip().lower() == _NO_LIMIT:
         return _NO_LIMIT
-    if not (text.strip().isdecimal() and len(text) < 10):
+    if not (whole := re.fullmatch(r"([0-9]{1,9})(\.0*)?", text.strip())):
         raise ValueError("give a whole number below a billion, or none for no limit")
-    return int(text)
+    return int(whole[1])
 
 
 def _length(text: str) -> int | str:
@@ -46,10 +47,10 @@ class QuotaSpec(Spec):
     hosts: Limit | None = None
     gpu_hours: Limit | None = None
     """In any one period."""
-    period_s: Length | None = Field(None, alias="period")
-    max_length_s: LengthLimit | None = Field(None, alias="maxLength")
+    period_s: Length | None = Field(default=None, alias="period")
+    max_length_s: LengthLimit | None = Field(default=None, alias="maxLength")
     """Of one lease."""
-    horizon_s: LengthLimit | None = Field(None, alias="horizon")
+    horizon_s: LengthLimit | None = Field(default=None, alias="horizon")
     """How far ahead it may book."""
 
 
