@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from moorage.api import (
     agents,
     audit,
+    devices,
     errors,
     hosts,
     identity,
@@ -34,6 +35,7 @@ _FOR_PEOPLE = (
     vms,
     images,
     hosts,
+    devices,
     profiles,
     properties,
     outages,

@@ -22,6 +22,8 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "profile": Command("profile:app", "List and show the profiles that divide hosts"),
         "property": Command("property:app", "List what hosts can be chosen by, and make some private"),
         "outage": Command("outage:app", "Plan, preview and call off outages of hosts"),
+        "device": Command("device:app", "List PCI devices, and mark them clean"),
+        "alias": Command("alias:app", "List and set the names that --device takes"),
         "project": Command("project:app", "Add and list projects"),
         "user": Command("user:app", "Add, list and change users"),
         "token": Command("token:app", "Issue and revoke tokens"),

@@ -26,9 +26,9 @@ Cell = Part | int | None
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 _STATE_STYLES = {
-    **dict.fromkeys(("active", "running", "online", "held", "ok"), "green"),
-    **dict.fromkeys(("pending", "starting", "ending", "booked", "releasing", "cordoned"), "yellow"),
-    **dict.fromkeys(("error", "degraded", "offline", "fenced", "failed"), "red"),
+    **dict.fromkeys(("active", "running", "online", "held", "ok", "free"), "green"),
+    **dict.fromkeys(("pending", "starting", "ending", "booked", "releasing", "cordoned", "dirty"), "yellow"),
+    **dict.fromkeys(("error", "degraded", "offline", "fenced", "failed", "missing"), "red"),
     **dict.fromkeys(("ended", "stopped", "released"), "dim"),
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.controllers import liveness, outbox, reminders, rescue, rollout, timetable
+from moorage.controllers import healing, liveness, outbox, reminders, rescue, rollout, timetable
 from moorage.core.clock import Instant
 from moorage.services.site import Site
 
@@ -21,6 +21,7 @@ class Controller:
 def roster() -> list[Controller]:
     return [
         Controller("timetable", timetable.tick, 0.5, after_writes=True),
+        Controller("healing", healing.Healing(), 0.5),
         Controller("liveness", liveness.Liveness(), 1),
         Controller("rescue", rescue.tick, 2),
         Controller("rollout", rollout.Rollout(), 0.5),

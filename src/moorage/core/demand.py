@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from moorage.core.aliases import Affinity as Affinity
+from moorage.core.aliases import Affinity
 from moorage.core.errors import Invalid
 from moorage.core.inventory import Inventory
 from moorage.core.policies import CorePlan, Pinning, deal_blocks, plan_cores

@@ -74,7 +74,7 @@ def bind(tx: Writer, host: Host, units: Bindings) -> None:
     )
     spent = host.devices.newly_spent(cards[unit] for unit in host.bindings.keys() | units if unit in cards)
     if spent:
-        put_state(tx, host.id, replace(host.devices, spent=(*host.devices.spent, *spent)))
+        put_state(tx, host.name, replace(host.devices, spent=(*host.devices.spent, *spent)))
     if units or spent:
         tx.touch(host.id)
 

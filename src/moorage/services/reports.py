@@ -4,7 +4,17 @@ from dataclasses import dataclass, replace
 
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.lifecycle import released
-from moorage.services import enrolment, hardware_changes, journal, ledger, lifecycle, repairs, tuning, usage
+from moorage.services import (
+    enrolment,
+    hardware_changes,
+    healing,
+    journal,
+    ledger,
+    lifecycle,
+    repairs,
+    tuning,
+    usage,
+)
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.transactions import Reader, Writer
@@ -29,16 +39,18 @@ def take(site: Site, agent: enrolment.Agent, report: Report) -> None:
         old = hosts.get(tx, agent.host_id)
         if old.removed:
             return
+        healing.note(tx, agent.host_id, report)
         for news in _vm_news(tx, old, report):
             _take_vm_news(tx, news)
         if (new := _host_after(tx, old, report)) != old:
             _take_host_news(site, tx, old, new)
+        healing.heal(site, tx, agent.host_id)
         tuning.take(site, tx, agent.host_id, report)
         lifecycle.advance_host(site, tx, agent.host_id)
 
 
 def _brings_news(db: Reader, host: HostRecord, report: Report) -> bool:
-    changed = _host_after(db, host, report) != host
+    changed = _host_after(db, host, report) != host or healing.has_news(db, host.id, report)
     return changed or bool(_vm_news(db, host, report) or tuning.news(db, host.id, report))
 
 

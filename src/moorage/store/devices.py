@@ -1,17 +1,19 @@
 """What is remembered about each host's devices, and the aliases by which devices are asked for."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
 from moorage.core.aliases import Affinity, Alias, Selector
-from moorage.core.device_state import UNTOUCHED, DeviceState
+from moorage.core.device_state import ALL_HOSTS, NO_WISHES, UNTOUCHED, DeviceState
 from moorage.store.rows import Choice, Db, Json, Rows, metadata
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceRecord:
-    host_id: int
+    host: str
+    """A name, so that rules can wait for their host, and a used card stays dirty if its host enrols anew."""
     state: DeviceState
 
 
@@ -20,10 +22,10 @@ host_devices = Rows(
     sa.Table(
         "host_devices",
         metadata,
-        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), primary_key=True),
+        sa.Column("host", sa.Text, primary_key=True),
         sa.Column("state", Json(DeviceState, shared=True), nullable=False),
     ),
-    key="host_id",
+    key="host",
 )
 
 aliases = Rows(
@@ -39,8 +41,16 @@ aliases = Rows(
 )
 
 
-def put_state(db: Db, host_id: int, state: DeviceState) -> None:
+def states_of(db: Db, names: Sequence[str]) -> dict[str, DeviceState]:
+    rows = {row.host: row.state for row in host_devices.find(db, host=[ALL_HOSTS, *names])}
+    states = {name: rows.get(name, UNTOUCHED) for name in names}
+    if site := rows.get(ALL_HOSTS):
+        return {name: replace(state, site=site.own) for name, state in states.items()}
+    return states
+
+
+def put_state(db: Db, name: str, state: DeviceState) -> None:
     """Most hosts have nothing to remember, and no row."""
-    host_devices.delete(db, host_id=host_id)
-    if state != UNTOUCHED:
-        host_devices.add(db, DeviceRecord(host_id, state))
+    host_devices.delete(db, host=name)
+    if (state := replace(state, site=NO_WISHES)) != UNTOUCHED:
+        host_devices.add(db, DeviceRecord(name, state))

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from moorage.core.cards import Card
 from moorage.core.claims import Bindings, Claim, Holder
 from moorage.core.clock import Window
-from moorage.core.device_state import UNTOUCHED, DeviceState
+from moorage.core.device_state import DeviceState
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
 from moorage.store.claims import LIVE, bindings, claims
-from moorage.store.devices import host_devices
+from moorage.store.devices import states_of
 from moorage.store.hosts import HostRecord, changed_since, outages
 from moorage.store.rows import Db
 
@@ -49,7 +49,7 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
         bound[row.host_id][Unit(row.kind, row.unit)] = Holder(row.claim_id, row.child_id)
         if row.card:
             cards[row.host_id].append(row.card)
-    states = {row.host_id: row.state for row in host_devices.find(db, host_id=ids)}
+    states = states_of(db, [record.name for record in records])
     out: dict[int, list[Window]] = defaultdict(list)
     for outage in outages.find(db, host_id=ids):
         out[outage.host_id].append(Window(outage.start, outage.end))
@@ -59,7 +59,7 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
         if record.removed:
             hosts.pop(record.id, None)
         else:
-            devices = states.get(record.id, UNTOUCHED)
+            devices = states[record.name]
             inventory = _inventory_of(record, devices, cards[record.id])
             hosts[record.id] = _host(
                 record, inventory, devices, claimed[record.id], bound[record.id], out[record.id]

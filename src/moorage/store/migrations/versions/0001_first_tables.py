@@ -38,6 +38,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_host_declarations"),
     )
     op.create_table(
+        "host_devices",
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("host", name="pk_host_devices"),
+    )
+    op.create_table(
         "hosts",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -129,13 +135,6 @@ def upgrade() -> None:
         sa.Column("epoch", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
-    )
-    op.create_table(
-        "host_devices",
-        sa.Column("host_id", sa.Integer(), nullable=False),
-        sa.Column("state", sa.Text(), nullable=False),
-        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_host_devices_host_id"),
-        sa.PrimaryKeyConstraint("host_id", name="pk_host_devices"),
     )
     op.create_table(
         "host_standings",
