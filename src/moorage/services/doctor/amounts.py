@@ -16,7 +16,7 @@ from moorage.services.doctor.books import Page, named
 def overloads(page: Page) -> Iterator[str]:
     top = [claim for claim in page.claims.values() if claim.parent_id is None and not claim.exclusive]
     for pool in dict.fromkeys(pool for claim in top for pool in claim.amounts):
-        offered = page.inventory.capacity_of(pool)
+        offered = page.inventory.applied.capacity_of(pool)
         for instant, present in _moments(page, (claim for claim in top if pool in claim.amounts)):
             counted = [claim for claim in present if _counts_on_host(page, claim)]
             if not all(claim.started for claim in counted):

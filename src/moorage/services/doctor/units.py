@@ -20,8 +20,10 @@ def miscounted(page: Page) -> Iterator[str]:
         for each in held | owed:
             if held[each] != owed[each]:
                 yield f"The {named(claim)} holds {held[each]} {each or 'missing units'}, and counts {owed[each]}."
-        if claim.exclusive and (left := page.inventory.pool_of.keys() - page.units(claim)):
-            yield f"The {named(claim)} takes the whole host, and lacks {len(left)} of its units."
+        # What is kept back, or awaits a change of profile, is not on offer even to a whole-host claim.
+        offered = {pool: page.inventory.capacity_of(pool) for pool in page.inventory.pool_of.values()}
+        if claim.exclusive and (left := sum(max(0, count - held[pool]) for pool, count in offered.items())):
+            yield f"The {named(claim)} takes the whole host, and lacks {left} of its units."
 
 
 def wrong_holders(page: Page) -> Iterator[str]:
