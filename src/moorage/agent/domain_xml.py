@@ -111,7 +111,8 @@ def pinning_elements(layout: Layout, platform: Platform) -> list[Element]:
     ]
     if layout.page_size_kib:
         page = _tag("page", size=layout.page_size_kib, unit="KiB")
-        elements.append(_tag("memoryBacking", _tag("hugepages", page)))
+        # Any other source needs a hugetlbfs mount of this size, and hosts have one only for their default.
+        elements.append(_tag("memoryBacking", _tag("hugepages", page), _tag("source", type="memfd")))
     return elements
 
 
