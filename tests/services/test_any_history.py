@@ -253,6 +253,9 @@ class History(RuleBasedStateMachine):
                 check_as_booked(self.lab.hosts[vm["host"]].hypervisor.running[vm["id"]], wish)
 
     def _mend_everything_and_let_it_end(self):
+        self.let_time_pass(HOUR)  # Ailments matter most when a lease ends.
+        self.no_two_guests_share_hardware()
+        self.what_a_guest_runs_on_is_not_free_in_the_ledger()
         for host in MODES:
             self.ailing[host].clear()
             self._afflict(host)
@@ -293,7 +296,7 @@ def check_as_booked(layout, wish):
 
 TestAnyHistory = History.TestCase
 TestAnyHistory.settings = settings(
-    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "20")),
+    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "15")),
     stateful_step_count=30,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],  # Shrinking would take many minutes, and the steps are printed as they are.

@@ -1,5 +1,7 @@
 """One lease follows another on the same hardware."""
 
+from dataclasses import replace
+
 import pytest
 
 from moorage.core.clock import iso
@@ -75,3 +77,12 @@ def test_a_guest_that_was_stopped_for_an_end_starts_again_if_the_lease_was_exten
     lab.hosts["h"].hypervisor.power_off(lab.vm("a")["id"])
     lab.jump_to(at(12, 10))
     assert guests(lab, "h") == []
+
+
+def test_a_lease_that_has_lost_a_gpu_can_still_be_extended(lab):
+    hypervisor = lab.add_host("ailing").hypervisor
+    lab.book("c", gpus=8, on=["ailing"])
+    hypervisor.machine = replace(hypervisor.machine, devices=hypervisor.machine.devices[1:])
+    lab.settle()
+    lease = lab.patch("/leases/c", end=iso(at(18)))
+    assert (lease["end"], lease["degraded"], lab.get("/doctor")["violations"]) == (iso(at(18)), True, [])
