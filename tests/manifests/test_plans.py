@@ -125,6 +125,16 @@ def test_properties_that_are_given_are_all_that_a_host_has(lab):
     }
 
 
+def test_a_profile_keeps_its_device_rules_as_text(lab):
+    text = native("Profile", "p", deviceSpec=[{"address": "0000:03:00.0"}], reportInPlacement=False)
+    apply(lab, text.replace('"0000:03:00.0"', "0000:03:00.0 "))
+    assert lab.get("/declarations", kind="Profile")[0]["spec"] == {
+        "deviceSpec": [{"address": "0000:03:00.0"}],
+        "reportInPlacement": False,
+    }
+    assert changes(apply(lab, text)) == []
+
+
 def test_a_document_waits_for_its_host(lab):
     reply = apply(lab, native("Host", "h1", mode="mixed"))
     assert reply["warnings"] == ["1.yaml:2: host 'h1' has not enrolled, so its document waits for it"]

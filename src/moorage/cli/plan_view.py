@@ -19,6 +19,8 @@ _MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "
 def show(plan: Plan) -> None:
     for warning in plan.warnings:
         output.note(Text("Warning: ", "yellow"), warning)
+    for note in plan.notes:
+        say(note)
     if not plan.changes:
         say("Nothing to change.")
         return

@@ -8,6 +8,7 @@ from pydantic import Field, PlainSerializer, WithJsonSchema
 from moorage.core.allotment import CpuFunction
 from moorage.core.profiles import SMALL_PAGE_KIB, MemoryFunction, Pages, Part, Settings
 from moorage.core.sizes import parse_size_mib, size_text
+from moorage.manifests.kinds.devices import RuleSpecs, rules_of, specs_of
 from moorage.manifests.validation import Spec, read_with
 from moorage.wire.base import Line
 from moorage.wire.hosts import PropertyName
@@ -65,6 +66,9 @@ class HostSettings(Spec):
     """Physical cores by NUMA node and function. The rest are `application`."""
     memory: dict[Node, NodeMemory] | None = None
     """By NUMA node."""
+    device_spec: RuleSpecs | None = None
+    """Which PCI devices are offered. These rules replace any that would be inherited."""
+    report_in_placement: bool | None = None
     manage: dict[Literal["cpus", "memory", "devices"], bool] = Field(default_factory=dict)
     """`false` switches a part off."""
 
@@ -77,6 +81,8 @@ class HostSettings(Spec):
                 "locked": settings.locked,
                 "cpus": cpus and {str(node): _settable(counts) for node, counts in cpus.items()},
                 "memory": memory and {str(node): NodeMemory.of(pages) for node, pages in memory.items()},
+                "deviceSpec": specs_of(settings.device_rules),
+                "reportInPlacement": settings.report_in_placement,
                 "manage": {part.value: on for part, on in settings.parts.items()},
             }
         )
@@ -92,6 +98,8 @@ class HostSettings(Spec):
             locked=self.locked,
             processors=None if self.cpus is None else cpus,
             memory=None if self.memory is None else memory,
+            device_rules=rules_of(self.device_spec),
+            report_in_placement=self.report_in_placement,
             parts={Part(part): on for part, on in self.manage.items()},
         )
 

@@ -73,6 +73,7 @@ class Work(Transaction):
 
     findings: Findings
     hosts: list[HostPlan] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     uploads: list[Upload] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
     """What an update deletes for good, such as "the old file of image 'debian'"."""

@@ -67,6 +67,7 @@ def _plan(work: Work) -> Plan:
     return Plan(
         changes=changes,
         warnings=list(dict.fromkeys(work.findings.warnings)),
+        notes=work.notes,
         hosts=work.hosts,
         bookings=bookings,
         uploads=work.uploads,

@@ -89,6 +89,8 @@ class Plan(Reply):
     changes: list[Change]
     warnings: list[str]
     """Among them, the kinds and fields of foreign documents that Moorage has no use for."""
+    notes: list[str]
+    """What the declarations come to on the hosts, such as the devices that each rule takes."""
     hosts: list[HostPlan]
     bookings: list[BookingEffect]
     uploads: list[Upload]
