@@ -59,8 +59,10 @@ def test_any_history_of_profiles_and_bookings(lab, seed):
         lab.jump_to(lab.now + HOUR)
         assert lab.get("/doctor")["violations"] == []
 
-    lab.jump_to(lab.now + 4 * HOUR)
-    kinds = {event["kind"] for event in lab.get("/events", limit=1000)}
-    assert kinds >= {"host.waiting", "vm.running"}
-    assert kinds.isdisjoint({"lease.degraded", "vm.failed", "vm.dropped"})
+    for _ in range(4):
+        lab.jump_to(lab.now + HOUR)
+    events = lab.get("/events", limit=1000)
+    assert {event["kind"] for event in events} >= {"host.waiting", "vm.running"}
+    harm = ("lease.degraded", "vm.failed", "vm.dropped")
+    assert [event["message"] for event in events if event["kind"] in harm] == []
     assert [sync_of(lab, name)["stage"] for name in HOSTS] == ["in_sync"] * 2

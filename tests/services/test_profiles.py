@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from moorage.core.device_rules import rule_of
 from moorage.core.errors import Invalid
 from moorage.core.host import Mode
 from moorage.core.profiles import Declaration, Part, Profile, Settings
@@ -357,3 +358,15 @@ def test_locked_keeps_a_host_cordoned_and_unlocked_lets_an_operator_cordon_it(la
     declare(lab, everywhere(locked=False))
     assert not lab.get("/hosts/h1")["cordoned"]
     assert cordoned_after(by_hand=True)
+
+
+def test_a_profile_gives_its_device_rules_unless_that_part_is_off(lab):
+    profile = everywhere(device_rules=(rule_of({"address": "0000:18:00.0"}),))
+    lab.add_host("h1")
+    declare(lab, profile, Declaration("off", overrides=Settings(parts={Part.DEVICES: False})))
+    lab.add_host("h2")
+    lab.add_host("off")
+    assert [host["gpus"]["offered"] for host in lab.get("/hosts")] == [1, 1, 8]
+
+    declare(lab, deleting=[profile])
+    assert [host["gpus"]["offered"] for host in lab.get("/hosts")] == [8, 8, 8]

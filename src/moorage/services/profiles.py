@@ -96,17 +96,12 @@ def settle(site: Site, tx: Writer) -> list[wire.HostPlan]:
     usable = {name: replace(p, where=None) if name in faulty else p for name, p in catalog.profiles.items()}
     records = hosts.find(tx, removed=False)
     changed = _rewished(tx, replace(catalog, profiles=usable), records)
-    if problems := [*problems, *_misfits(tx, catalog, changed)]:
-        raise Invalid(
-            "profile.invalid",
-            "\n".join(problem.message for problem in problems),
-            f"Nothing was changed. {problems[0].hint}",
-            {"problems": [asdict(problem) for problem in problems]},
-        )
+    _refuse([*problems, *_misfits(tx, catalog, changed)])
 
     # Every host shrinks before any lease moves, so that none moves to a host which it must leave again.
     for standing in changed:
         tuning.advance(tx, catalog, standing.host_id, may_start=False)
+    _refuse(list(_hand_down_device_rules(site, tx, catalog, changed)))
     moves = {s.host_id: repairs.repair(site, tx, s.host_id) for s in changed}
     for record in records:
         if record.revision == tx.revision and record.id not in moves:
@@ -117,6 +112,31 @@ def settle(site: Site, tx: Writer) -> list[wire.HostPlan]:
         tuning.advance(tx, catalog, host_id, may_start=tuning.free_turns(site, tx) > 0)
         plans.append(_plan(tx, before[host_id], affected))
     return plans
+
+
+def _refuse(problems: Sequence[Problem]) -> None:
+    if problems:
+        raise Invalid(
+            "profile.invalid",
+            "\n".join(problem.message for problem in problems),
+            f"Nothing was changed. {problems[0].hint}",
+            {"problems": [asdict(problem) for problem in problems]},
+        )
+
+
+def _hand_down_device_rules(
+    site: Site, tx: Writer, catalog: Catalog, changed: Sequence[Standing]
+) -> Iterator[Problem]:
+    for standing in changed:
+        try:
+            tuning.hand_down_device_rules(site, tx, standing, strict=True)
+        except Invalid as fault:
+            name = tx.fleet[standing.host_id].name
+            givers = (p for p in reversed(standing.profiles) if catalog.profiles[p].settings.device_rules)
+            giver = next(givers, None)
+            yield Problem(
+                "profile" if giver else "host", giver or name, fault.code, fault.message, fault.hint
+            )
 
 
 def _rewished(db: Reader, catalog: Catalog, records: Sequence[HostRecord]) -> list[Standing]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from moorage.core import rollout
 from moorage.core.allotment import PagePool
-from moorage.core.profiles import Catalog, Settings
+from moorage.core.profiles import Catalog, Part, Settings
 from moorage.core.rollout import Finding, Stage, Standing
-from moorage.services import ledger, repairs, sync
+from moorage.services import device_policy, ledger, repairs, sync
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.profiles import declarations, hosts_at, profiles, standings
@@ -104,9 +104,16 @@ def reconcile(site: Site, tx: Writer, host_id: int, *, out_of_turn: bool = False
     changed = advance(tx, catalog, host_id, may_start=may_start)
     if not changed and not rollout.in_the_way(tx.fleet[host_id], tx.now):
         return []
+    hand_down_device_rules(site, tx, state_of(tx, host_id).standing, strict=False)
     affected = repairs.repair(site, tx, host_id)
     advance(tx, catalog, host_id, may_start=may_start)
     return affected
+
+
+def hand_down_device_rules(site: Site, tx: Writer, standing: Standing, *, strict: bool) -> None:
+    """They change only what is offered, so they neither wait nor take a turn."""
+    policy, rules_on = standing.settings.device_policy, standing.settings.manages(Part.DEVICES)
+    device_policy.inherit(site, tx, standing.host_id, policy, rules_on=rules_on, strict=strict)
 
 
 def desired(db: Reader, record: HostRecord) -> Tuning | None:
