@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from moorage.core.claims import Claim
 from moorage.core.clock import Instant, Window
 from moorage.core.host import Host
-from moorage.core.pools import DISK, Pool, added
+from moorage.core.pools import DISK, MISSING, Pool, added
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +91,8 @@ def _excess(host: Host, instant: Instant) -> Counter[Limit]:
 
     counted = (c.amounts for c in live.values() if c.parent_id is None and not c.exclusive)
     for pool, amount in added(counted).items():
+        if pool.variant == MISSING:
+            continue  # Nobody else can be given a missing unit, so keeping it for longer harms no one.
         excess[Limit(pool)] = amount - (0 if out and pool != DISK else host.inventory.capacity_of(pool))
 
     occupants = [claim for claim in live.values() if claim.occupies]
