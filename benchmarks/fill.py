@@ -28,7 +28,7 @@ from moorage.core.host import Host
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Amounts, Resource, added, less, total
 from moorage.core.request import Request, Shape
-from moorage.core.seating import Seating, seating_of
+from moorage.core.seating import Seating, least_cost, seating_of
 from moorage.core.topology import Core, Device, Machine, Node
 
 TRACE = Path(__file__).resolve().parents[2] / "shared" / "trace"
@@ -125,7 +125,7 @@ def simple(
         for host_id in hopeful if order else _at_random(list(hopeful), rng):
             host, room = hosts[host_id], tuple(free[host_id].values())
             seating = seatings[host.inventory]
-            if seating and seating.might_fit(room) and (amounts := _tightest_fit(seating, room)):
+            if seating and least_cost(seating, (*room, 0)) and (amounts := _tightest_fit(seating, room)):
                 queue.remove(host_id)
                 free[host_id] = less(free[host_id], amounts)
                 insort(queue, host_id, key=place_in_queue)

@@ -71,7 +71,7 @@ class Steps:
         gains = times[bisect_left(times, starts.start + shift) : bisect_left(times, starts.end + shift)]
         return [*losses, *(time - shift for time in gains)]
 
-    def openings(self, start: Instant, length: int, enough: Callable[[Room], bool]) -> Iterator[Window]:
+    def openings(self, start: Instant, length: int, enough: Callable[[Room], object]) -> Iterator[Window]:
         """The spans of starts, from `start` on, at which every step of a window of this length is enough."""
         first = bisect_right(self.times, start) - 1
         since: Instant | None = None

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
+from operator import sub
 from typing import NamedTuple
 
 from moorage.core.calendar import Mask, Room, mask_of
 from moorage.core.inventory import Inventory
-from moorage.core.pools import DEDICATED, Amounts, Pool, Resource, nodes_of
+from moorage.core.pools import DEDICATED, Amounts, Resource, nodes_of, on_node
 from moorage.core.scarcity import Kind
 
 LEAST_CORES_PER_GPU = 2
@@ -21,7 +22,7 @@ class Harm(NamedTuple):
     gpus_stranded: int = 0
     """Free GPUs that it leaves with too few cores or too little memory."""
     beside_gpus: int = 0
-    """For a request without GPUs: 1 on a node that has some, and 2 if any of them is free."""
+    """For a request without GPUs: 1 on a host that has some, 2 on their node, and 3 if one there is free."""
 
 
 class Scarcity(NamedTuple):
@@ -55,7 +56,7 @@ class Stock(NamedTuple):
     memory_mib: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class _Zone:
     """GPUs, with the cores and memory that can serve them."""
 
@@ -76,20 +77,34 @@ class _Zone:
 
 def cost_of(inventory: Inventory, before: Room, after: Room, nodes: Sequence[int]) -> Cost:
     zone_of = _zones(inventory)
-    stranded = broken = gpus_taken = gpus_left = cores_left = 0
-    zones = {zone_of[node] for node in nodes}
-    for zone in zones:
-        had, left = zone.stock(before), zone.stock(after)
+    changes = [(zone, zone.stock(before), zone.stock(after)) for zone in {zone_of[node] for node in nodes}]
+    return _cost(inventory, before, len(nodes), changes)
+
+
+def least_on_one_node(inventory: Inventory, room: Room, need: Stock) -> Cost | None:
+    """What no place on a single node can beat, found without fitting. None if no node has enough."""
+    costs = []
+    for zone in _zones(inventory).values():
+        had = zone.stock(room)
+        if min(left := Stock(*map(sub, had, need))) >= 0:
+            costs.append(_cost(inventory, room, 1, [(zone, had, left)]))
+    return min(costs, default=None)
+
+
+def _cost(
+    inventory: Inventory, room: Room, nodes: int, changes: Sequence[tuple[_Zone, Stock, Stock]]
+) -> Cost:
+    stranded = broken = gpus_there = gpus_taken = gpus_left = cores_left = 0
+    for zone, had, left in changes:
         stranded += zone.stranded(left) - zone.stranded(had)
         broken += had == zone.whole
+        gpus_there += zone.whole.gpus
         gpus_taken += had.gpus - left.gpus
         gpus_left += left.gpus
         cores_left += left.cores
-    beside_gpus = 0 if gpus_taken else any(zone.whole.gpus for zone in zones) + bool(gpus_left)
-    breaks_host = before[:-1] == tuple(inventory.capacity.values())
-    return Cost(
-        Harm(len(nodes), max(0, stranded), beside_gpus), Waste(breaks_host, broken, gpus_left, cores_left)
-    )
+    beside_gpus = 0 if gpus_taken else bool(inventory.gpu_count) + bool(gpus_there) + bool(gpus_left)
+    breaks_host = room[:-1] == tuple(inventory.capacity.values())
+    return Cost(Harm(nodes, max(0, stranded), beside_gpus), Waste(breaks_host, broken, gpus_left, cores_left))
 
 
 def cost_of_whole(inventory: Inventory) -> Cost:
@@ -98,7 +113,8 @@ def cost_of_whole(inventory: Inventory) -> Cost:
 
 
 def scarcity_of(taken: Sequence[Kind], pressures: Mapping[Kind, float], cards: Mapping[str, int]) -> Scarcity:
-    return max(Scarcity(pressures.get(kind, 0), 1 / cards.get(kind.gpu_model, 1)) for kind in taken)
+    each = (Scarcity(pressures.get(kind, 0), 1 / cards.get(kind.gpu_model, 1)) for kind in taken)
+    return max(each, default=Scarcity())
 
 
 @lru_cache(maxsize=16_384)
@@ -107,13 +123,12 @@ def _zones(inventory: Inventory) -> Mapping[int, _Zone]:
     capacity = inventory.capacity
     with_cores = {pool.node for pool in capacity if pool.resource in DEDICATED}
     apart = all(pool.node in with_cores for pool in capacity if pool.resource is Resource.GPUS)
-    return {
-        node: _zone(capacity, [pool for pool in capacity if pool.node == node or not apart])
-        for node in nodes_of(capacity)
-    }
+    if not apart:
+        return dict.fromkeys(nodes_of(capacity), _zone(capacity, capacity))
+    return {node: _zone(capacity, on_node(capacity, node)) for node in nodes_of(capacity)}
 
 
-def _zone(capacity: Amounts, pools: Sequence[Pool]) -> _Zone:
+def _zone(capacity: Amounts, pools: Amounts) -> _Zone:
     masks = tuple(
         mask_of(capacity, [pool for pool in pools if pool.resource in resources])
         for resources in ((Resource.GPUS,), DEDICATED, (Resource.MEMORY,))

@@ -2,12 +2,12 @@
 
 import heapq
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby, islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from moorage.core import conditions, ranking
 from moorage.core.calendar import Room, Terms
@@ -17,8 +17,13 @@ from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
 from moorage.core.request import Request
 from moorage.core.scarcity import Kind
-from moorage.core.seating import Seat, Seating, seating_of
-from moorage.core.survey import Rooms, cards_of, rooms_of, survey_of
+from moorage.core.seating import Seat, Seating, gpu_masks, least_cost, seating_of
+from moorage.core.survey import cards_of, rooms_of, survey_of
+
+Sieve = Callable[[Iterable[Host]], Iterator[Host]]
+Gauge = Callable[[Sequence[Kind]], ranking.Scarcity]
+Candidate = tuple[ranking.Rank, int, Host | None]
+"""The best rank that a host could have, and its id. Without a host: the best of all that follow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,40 +53,16 @@ class Search:
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
     ) -> list[Spot]:
         """The best places for the copies. Fewer than were asked for, if no more fit."""
-        count = count or self.request.count
-        survey = cache(lambda: survey_of(self._everyone, window, self.terms))
-        if hosts is None:
-            seated = list(self._seated(survey().rooms, self._suitable))
-        else:
-            seated = list(self._seated(rooms_of(hosts, window, self.terms), iter))
-        several_kinds = len({seat.kinds for seat, _ in seated}) > 1
-
-        @cache
-        def scarcity(kinds: tuple[Kind, ...]) -> ranking.Scarcity:
-            if not (several_kinds and kinds):
-                return ranking.Scarcity()
-            return ranking.scarcity_of(kinds, survey().pressures, survey().cards)
-
-        def rank(seat: Seat) -> ranking.Rank:
-            return seat.cost.harm, scarcity(seat.kinds), seat.cost.waste
-
-        # A host whose first seat is not among the best `count` gets no copy.
-        firsts = [
-            (rank(seat), host.id, host)
-            for seat, alike in seated
-            for host in islice(self._with_disk(alike, window), count)
-        ]
-        heap = []
-        for first, host_id, host in heapq.nsmallest(count, firsts):
-            copies = self.copies(host, window)
-            heap.append((first, host_id, next(copies), host, copies))
-        spots: list[Spot] = []
-        while heap and len(spots) < count:
-            _, _, seat, host, copies = heapq.heappop(heap)
-            spots.append(Spot(host, seat, disk_gib_of(self.request, host.inventory)))
-            if len(spots) < count and (another := next(copies, None)):
-                heapq.heappush(heap, (rank(another), host.id, another, host, copies))
-        return spots
+        given = None if hosts is None else list(hosts)
+        # One host has no rival, so the rest of the fleet need not be looked at.
+        survey = None if given and len(given) == 1 else survey_of(self._everyone, window, self.terms)
+        scarcity = survey.scarcity if survey else lambda _: ranking.Scarcity()
+        rooms = survey.rooms if survey and given is None else rooms_of(given or (), window, self.terms)
+        sift = self._suitable if given is None else iter
+        candidates = heapq.merge(
+            *(self._candidates(*each, sift, scarcity) for each in rooms.items()), key=itemgetter(0, 1)
+        )
+        return list(islice(self._best_first(candidates, window, scarcity), count or self.request.count))
 
     def fits(self, window: Window) -> bool:
         seats = (seat for host in self.hosts for seat in self.copies(host, window))
@@ -137,9 +118,6 @@ class Search:
             hosts = filter(condition.holds, hosts)
         return iter(hosts)
 
-    def _with_disk(self, hosts: Iterable[Host], window: Window) -> Iterable[Host]:
-        return (host for host in hosts if any(self.copies(host, window))) if self._wants_disk else hosts
-
     @cached_property
     def _cards(self) -> Mapping[str, int]:
         return cards_of(self._everyone)
@@ -153,31 +131,55 @@ class Search:
             self._seatings[key] = seating_of(inventory, self.request.shape, models) if usable else None
         return self._seatings[key]
 
-    def _seated(
-        self, rooms: Rooms, sift: Callable[[Iterable[Host]], Iterator[Host]]
-    ) -> Iterator[tuple[Seat, Iterable[Host]]]:
-        """Each first seat, with the hosts that have it, disks aside. Hosts are sifted only as far as needed."""
-        for inventory, hosts_with in rooms.items():
-            if self.request.where and len(inventory.gpu_models) > 1:
-                # Which of its models a filter allows can depend on a host's other properties.
-                for room, alike in hosts_with.items():
-                    for host in sift(alike):
-                        if (seating := self._seating(host)) and (seat := seating.seat(room)):
-                            yield seat, [host]
-                continue
-            sample = next(sift(chain.from_iterable(hosts_with.values())), None)
-            if sample and (seating := self._seating(sample)):
-                for room in filter(seating.might_fit, hosts_with):
-                    sifted = sift(hosts_with[room])
-                    if (first := next(sifted, None)) and (seat := seating.seat(room)):
-                        yield seat, chain([first], sifted)
+    def _best_first(self, candidates: Iterator[Candidate], window: Window, scarcity: Gauge) -> Iterator[Spot]:
+        """A candidate is looked into only while it could still beat the best seat that is known."""
+        seats: list[tuple[ranking.Rank, int, Seat, Host, Iterator[Seat]]] = []
+
+        def offer(host: Host, copies: Iterator[Seat]) -> None:
+            if seat := next(copies, None):
+                rank = (seat.cost.harm, scarcity(seat.kinds), seat.cost.waste)
+                heapq.heappush(seats, (rank, host.id, seat, host, copies))
+
+        candidate = next(candidates, None)
+        while candidate or seats:
+            if candidate and not (seats and seats[0][:2] < candidate[:2]):
+                if host := candidate[2]:
+                    offer(host, self.copies(host, window))
+                candidate = next(candidates, None)
+            else:
+                _, _, seat, host, copies = heapq.heappop(seats)
+                yield Spot(host, seat, disk_gib_of(self.request, host.inventory))
+                offer(host, copies)
+
+    def _candidates(
+        self, inventory: Inventory, hosts_with: Mapping[Room, Sequence[Host]], sift: Sieve, scarcity: Gauge
+    ) -> Iterator[Candidate]:
+        """One inventory's hosts that may have a seat, in the order of the best rank that it could have."""
+        shape, mixed = self.request.shape, len(inventory.gpu_models) > 1
+        takes_each_kind = shape is None or (shape.gpus and not mixed)
+        scarce = scarcity(tuple(gpu_masks(inventory)) if takes_each_kind else ())
+        best = (ranking.Harm(nodes=1 if shape else 0), scarce, ranking.Waste())
+        yield best, -1, None
+
+        hosts = chain.from_iterable(hosts_with.values())
+        if mixed and self.request.where:
+            # Which of its models a filter allows can differ from one host to the next.
+            yield from ((best, host.id, host) for host in sift(sorted(hosts, key=attrgetter("id"))))
+        elif (sample := next(sift(hosts), None)) and (seating := self._seating(sample)):
+            hosts_at: dict[ranking.Cost, list[Host]] = defaultdict(list)
+            for room, alike in hosts_with.items():
+                if cost := least_cost(seating, room):
+                    hosts_at[cost] += alike
+            for cost in sorted(hosts_at):
+                for host in sift(sorted(hosts_at[cost], key=attrgetter("id"))):
+                    yield (cost.harm, scarce, cost.waste), host.id, host
 
     def _turns(self, host: Host, start: Instant, length: int) -> Iterator[tuple[Instant, int, Host]]:
         """Outside its openings a host has no copy, so only their ends and the turns inside them matter."""
         if (seating := self._seating(host)) is None:
             return
         calendar, span = host.calendar(self.terms), length + self.terms.gap_s
-        for opening in calendar.hardware.openings(start, span, seating.might_fit):
+        for opening in calendar.hardware.openings(start, span, partial(least_cost, seating)):
             yield opening.start, host.id, host
             instants = {opening.end, *calendar.hardware.turns(span, opening)}
             if self._wants_disk:

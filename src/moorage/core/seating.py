@@ -10,7 +10,7 @@ from moorage.core.calendar import Mask, Room, mask_of
 from moorage.core.demand import Demand, demand_of
 from moorage.core.fit import fewest_nodes, fits
 from moorage.core.inventory import Inventory
-from moorage.core.pools import Amounts, Resource, less, memory_pool, nodes_of
+from moorage.core.pools import DEDICATED, Amounts, Resource, less, memory_pool, nodes_of
 from moorage.core.request import Align, Shape
 from moorage.core.scarcity import Kind
 
@@ -37,17 +37,29 @@ class Seating:
     models: tuple[str, ...]
     """Those that may be given, the rarest last."""
     demand: Demand | None
-    totals: tuple[tuple[Mask, int], ...]
-
-    def might_fit(self, room: Room) -> bool:
-        """Whether there is enough of each thing, aligned or not. It settles most rooms, and costs little."""
-        for mask, least in self.totals:  # noqa: SIM110 - the innermost loop, where all() takes twice as long
-            if sum(compress(room, mask)) < least:
-                return False
-        return True
+    totals: tuple[tuple[Mask, int], ...] = ()
+    """The least that must be free in the host, aligned or not."""
+    need: ranking.Stock | None = None
+    """What it would take of a single node, where that is known beforehand."""
 
     def seat(self, room: Room) -> Seat | None:
-        return _seat(self, room) if self.might_fit(room) else None
+        return _seat(self, room) if least_cost(self, room) else None
+
+
+@lru_cache(maxsize=131_072)
+def least_cost(seating: Seating, room: Room) -> ranking.Cost | None:
+    """What the seat will cost at least, for a small part of the work of finding it. None if there is surely none."""
+    if seating.demand is None:
+        return ranking.cost_of_whole(seating.inventory) if room[-1] else None
+    for mask, least in seating.totals:
+        if sum(compress(room, mask)) < least:
+            return None
+    if seating.need is None:
+        return ranking.Cost(ranking.Harm(nodes=1), ranking.Waste())
+    cost = ranking.least_on_one_node(seating.inventory, room, seating.need)
+    if cost or seating.demand.most_nodes == 1 or seating.demand.align is Align.NODE:
+        return cost
+    return ranking.Cost(ranking.Harm(nodes=2), ranking.Waste())
 
 
 @lru_cache(maxsize=32_768)
@@ -55,22 +67,28 @@ def seating_of(inventory: Inventory, shape: Shape | None, models: tuple[str, ...
     """None if even the empty host could not give the shape."""
     capacity = inventory.capacity
     if shape is None:
-        return Seating(inventory, models, None, (((*mask_of(capacity, ()), True), 1),))
+        return Seating(inventory, models, None)
     demand = demand_of(shape, inventory, models)
     nodes = fewest_nodes(inventory, demand)
     if not nodes:
         return None
     if demand.align is Align.FEWEST:
         demand = replace(demand, most_nodes=nodes)
+    memory_mib = demand.memory_mib // demand.block_mib * demand.block_mib
     totals = (
         *((want.pools, want.count) for want in demand.wants),
         ([pool for pool in capacity if pool.resource in demand.core_resources], demand.cores),
-        (
-            [memory_pool(node, demand.page_size_kib) for node in inventory.socket_of],
-            demand.memory_mib // demand.block_mib * demand.block_mib,
-        ),
+        ([memory_pool(node, demand.page_size_kib) for node in inventory.socket_of], memory_mib),
     )
-    return Seating(inventory, models, demand, tuple((mask_of(capacity, pools), n) for pools, n in totals))
+    # Devices may be GPUs or not, and may lie on other nodes than the guest.
+    plain = not shape.devices and set(demand.core_resources) <= set(DEDICATED)
+    return Seating(
+        inventory,
+        models,
+        demand,
+        tuple((mask_of(capacity, pools), least) for pools, least in totals),
+        ranking.Stock(shape.gpus, demand.cores, memory_mib) if plain else None,
+    )
 
 
 @lru_cache(maxsize=16_384)
@@ -84,7 +102,7 @@ def gpu_masks(inventory: Inventory) -> Mapping[Kind, Mask]:
     }
 
 
-@lru_cache(maxsize=65_536)
+@lru_cache(maxsize=16_384)
 def _seat(seating: Seating, room: Room) -> Seat | None:
     inventory = seating.inventory
     if seating.demand is None:

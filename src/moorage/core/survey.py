@@ -1,14 +1,13 @@
 """A fleet at a glance: what is asked of it, and its hosts sorted by what they have free in one window."""
 
-from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
-from operator import attrgetter, is_not
+from operator import is_not
 
-from moorage.core import scarcity
+from moorage.core import ranking, scarcity
 from moorage.core.calendar import Room, Terms
 from moorage.core.clock import Window
 from moorage.core.host import Host
@@ -17,9 +16,8 @@ from moorage.core.scarcity import Ask, Kind
 from moorage.core.seating import gpu_masks
 
 Rooms = Mapping[Inventory, Mapping[Room, Sequence[Host]]]
-"""Hosts, by what they offer and what is free of it. Alike ones are in the order of their ids."""
+"""Hosts, by what they offer and what is free of it."""
 
-_BY_ID = attrgetter("id")
 _MOST_AMENDED = 32
 """Changed hosts beyond which a survey is made anew."""
 
@@ -35,8 +33,11 @@ class Survey:
     free: Counter[Kind]
     cards: Counter[str]
 
+    def scarcity(self, kinds: Sequence[Kind]) -> ranking.Scarcity:
+        return ranking.scarcity_of(kinds, self._pressures, self.cards) if kinds else ranking.Scarcity()
+
     @cached_property
-    def pressures(self) -> Mapping[Kind, float]:
+    def _pressures(self) -> Mapping[Kind, float]:
         return scarcity.pressures(self.asks, self.free)
 
 
@@ -60,7 +61,7 @@ def survey_of(hosts: Sequence[Host], window: Window, terms: Terms) -> Survey:
 def rooms_of(hosts: Iterable[Host], window: Window, terms: Terms) -> Rooms:
     rooms: dict[Inventory, dict[Room, list[Host]]] = defaultdict(lambda: defaultdict(list))
     start, end = window.start, window.end + terms.gap_s
-    for host in sorted(hosts, key=_BY_ID):
+    for host in hosts:
         rooms[host.inventory][host.calendar(terms).hardware.least(start, end)].append(host)
     return rooms
 
@@ -93,14 +94,12 @@ def _swapped(rooms: Rooms, gone: Rooms, come: Rooms) -> Rooms:
     amended = {inventory: dict(rooms.get(inventory, {})) for inventory in (*gone, *come)}
     for inventory, hosts_with in gone.items():
         for room, hosts in hosts_with.items():
-            ids = set(map(_BY_ID, hosts))
+            ids = {host.id for host in hosts}
             if stay := [host for host in amended[inventory].pop(room) if host.id not in ids]:
                 amended[inventory][room] = stay
     for inventory, hosts_with in come.items():
         for room, hosts in hosts_with.items():
-            amended[inventory][room] = alike = list(amended[inventory].get(room, ()))
-            for host in hosts:
-                insort(alike, host, key=_BY_ID)
+            amended[inventory][room] = [*amended[inventory].get(room, ()), *hosts]
     return {**rooms, **amended}
 
 
