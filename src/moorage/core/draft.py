@@ -17,7 +17,7 @@ from moorage.core.clock import Window
 from moorage.core.host import Fleet, Host
 from moorage.core.pools import DEDICATED, DISK, MISSING, Resource, nodes_of, total
 from moorage.core.quota import Use
-from moorage.core.request import Align, Request
+from moorage.core.request import Request
 from moorage.core.search import Search, Spot
 
 MOST_MOVES = 8
@@ -148,7 +148,7 @@ def _seated(claim: Claim, spot: Spot, terms: Terms) -> list[Claim]:
             shape,
             cores=total(amounts, *DEDICATED) or shape.cores,
             memory_mib=shape.memory_mib or total(amounts, Resource.MEMORY),
-            most_nodes=len(nodes_of(amounts)) if shape.align is Align.FEWEST else None,
+            most_nodes=len(nodes_of(amounts)) if shape.keeps_together else None,
         )
         promise = replace(promise, shape=shape)
     promise = promise and replace(promise, disk_gib=spot.disk_gib or None)

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from moorage.core.inventory import Inventory
 from moorage.core.layout import Cell, CpuTopology, Layout, Passthrough, Vcpu
 from moorage.core.matching import match
-from moorage.core.policies import GuestCell, GuestCpus, Pinning, deal_vcpus
+from moorage.core.policies import SPREADING, GuestCell, GuestCpus, Pinning, deal_vcpus
 from moorage.core.pools import CARDS, DEDICATED, MISSING, Amounts, Pool, Resource, Unit, nodes_of, total
 from moorage.core.topology import Core
 
@@ -93,7 +93,7 @@ def _slots(cpus: GuestCpus, cores: Sequence[Core], shared_vcpus: int | None) -> 
     if cpus.pinning is Pinning.NONE:
         everywhere = tuple(sorted(cpu for core in cores for cpu in core.cpus))
         return [everywhere] * (shared_vcpus or len(everywhere))
-    if cpus.pinning in (Pinning.EXISTING, Pinning.ADJUST):
+    if cpus.pinning in SPREADING:
         return [core.cpus for core in cores for _ in core.cpus]
     return [(cpu,) for core in cores for cpu in core.cpus[: cpus.carried_by(len(core.cpus))]]
 

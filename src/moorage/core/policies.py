@@ -30,6 +30,9 @@ class Pinning(StrEnum):
     """Each vCPU on the first thread of a core whose other threads stay idle."""
 
 
+SPREADING = (Pinning.EXISTING, Pinning.ADJUST)
+"""The policies that give a guest a NUMA node for each of its host's."""
+
 SPELLINGS = {
     "disabled": Pinning.NONE,
     "none": Pinning.NONE,

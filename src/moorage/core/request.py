@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from moorage.core.aliases import Alias
-from moorage.core.policies import GuestCpus
+from moorage.core.policies import SPREADING, GuestCpus
 
 PAGE_SIZES_KIB: dict[Literal["2M", "1G"], int] = {"2M": 2048, "1G": 1024 * 1024}
 
@@ -42,6 +42,11 @@ class Shape:
     most_nodes: int | None = None
     """Set once the shape is placed, so that a move never spreads it further."""
     devices: tuple[DeviceAsk, ...] = ()
+
+    @property
+    def keeps_together(self) -> bool:
+        """Whether it wants few nodes, rather than any number or one for each of its host's."""
+        return self.align is Align.FEWEST and not (self.cpus and self.cpus.pinning in SPREADING)
 
 
 @dataclass(frozen=True, slots=True)

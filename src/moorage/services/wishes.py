@@ -5,7 +5,7 @@ import shlex
 from moorage.core.clock import FOREVER, MINUTE, Instant, Window, iso, length_text
 from moorage.core.demand import block_mib, require_whole_pages
 from moorage.core.errors import Invalid
-from moorage.core.policies import GuestCpus, Pinning, parse_pinning, parse_topology
+from moorage.core.policies import SPREADING, GuestCpus, Pinning, parse_pinning, parse_topology
 from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
 from moorage.core.sizes import size_text
 from moorage.services import aliases, properties
@@ -109,7 +109,7 @@ def _guest_cpus(wish: Wish) -> GuestCpus | None:
             "--topology and --cores both size the guest.",
             "Give one of them. The lease shows how many cores a topology takes.",
         )
-    if wish.numa_nodes and pinning in (Pinning.EXISTING, Pinning.ADJUST):
+    if wish.numa_nodes and pinning in SPREADING:
         raise Invalid(
             "request.mixed",
             f"The policy {wish.pinning} gives the guest a NUMA node for each of its host's.",
