@@ -16,6 +16,26 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_aliases"),
     )
     op.create_table(
+        "consumers",
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=True),
+        sa.Column("generation", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("claim_ids", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("uuid", name="pk_consumers"),
+    )
+    op.create_index("ix_consumers_project_id", "consumers", ["project_id"])
+    op.create_table(
+        "custom_names",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("vocabulary", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_custom_names"),
+        sa.UniqueConstraint("vocabulary", "name", name="uq_custom_names_vocabulary_name"),
+    )
+    op.create_table(
         "events",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("time", sa.BigInteger(), nullable=False),
@@ -137,6 +157,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
     )
     op.create_table(
+        "allocations",
+        sa.Column("consumer", sa.Text(), nullable=False),
+        sa.Column("provider", sa.Text(), nullable=False),
+        sa.Column("resource_class", sa.Text(), nullable=False),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["consumer"], ["consumers.uuid"], name="fk_allocations_consumer"),
+        sa.PrimaryKeyConstraint("consumer", "provider", "resource_class", name="pk_allocations"),
+    )
+    op.create_index("ix_allocations_provider", "allocations", ["provider"])
+    op.create_table(
         "host_standings",
         sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("profiles", sa.Text(), nullable=False),
@@ -173,6 +203,25 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="uq_outages_id"),
     )
     op.create_index("ix_outages_host_id", "outages", ["host_id"])
+    op.create_table(
+        "providers",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("parent", sa.Text(), nullable=True),
+        sa.Column("generation", sa.BigInteger(), nullable=False),
+        sa.Column("stocks", sa.Text(), nullable=False),
+        sa.Column("traits", sa.Text(), nullable=False),
+        sa.Column("aggregates", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=True),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_providers_host_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_providers"),
+        sa.UniqueConstraint("uuid", name="uq_providers_uuid"),
+    )
+    op.create_index("ix_providers_revision", "providers", ["revision"])
     op.create_table(
         "users",
         sa.Column("seq", sa.Integer(), nullable=False),

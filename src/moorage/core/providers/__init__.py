@@ -1,0 +1,1 @@
+"""Resource providers as OpenStack Placement knows them: trees, queries, candidates and allocations."""

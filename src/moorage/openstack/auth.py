@@ -1,0 +1,18 @@
+"""OpenStack's clients send a Moorage token in a header of their own."""
+
+from collections.abc import Mapping
+
+from moorage.core.errors import Unauthenticated
+from moorage.services import access
+from moorage.services.site import Site
+
+HEADER = "x-auth-token"
+
+
+def caller_of(site: Site, headers: Mapping[str, str]) -> access.Caller:
+    """It reads the database, so call it off the event loop."""
+    try:
+        return access.authenticate(site, headers.get(HEADER))
+    except Unauthenticated as error:
+        error.hint = "Send a token from `moorage token add` as X-Auth-Token."
+        raise
