@@ -3,6 +3,9 @@
 import hashlib
 import io
 import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -104,6 +107,17 @@ def test_an_image_is_found_beside_its_document_and_checked(lab, run, tmp_path):
     (tmp_path / "tiny.raw").write_bytes(bytes(4096))
     assert run(f"apply -f {tmp_path}/image.yaml")[0] == 0
     assert lab.get("/images/tiny")["sha256"] == sha256
+
+
+def test_an_image_is_fetched_from_its_url_once(lab, run, tmp_path):
+    (tmp_path / "tiny.raw").write_bytes(bytes(4096))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
+        threading.Thread(target=web.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{web.server_port}/tiny.raw"
+        text = native("Image", "tiny", sha256=hashlib.sha256(bytes(4096)).hexdigest(), url=url)
+        assert run("apply -f -", text)[0] == 0
+    assert lab.get("/images/tiny")["size_bytes"] == 4096
+    assert run("apply -f -", text) == (0, "Nothing to change.\n")
 
 
 def test_an_endless_file_is_refused_at_the_limit(run):

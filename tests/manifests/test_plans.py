@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -188,6 +189,22 @@ def test_an_image_file_goes_only_when_its_deletion_is_committed(lab):
     assert file.exists()
     apply(lab, IMAGE, delete=True)
     assert not file.exists()
+
+
+def test_an_upload_clears_old_files_that_no_image_names(lab):
+    lab.add_image()
+    folder = lab.site.folder / "images"
+
+    def stage(content):
+        sha256 = hashlib.sha256(content).hexdigest()
+        lab.call("PUT", f"/image-files/{sha256}", content=content)
+        return sha256
+
+    abandoned, recent = stage(b"abandoned"), stage(b"recent")
+    for old in (abandoned, DISK_SUM):
+        os.utime(folder / old, (0, 0))
+    newest = stage(b"newest")
+    assert {file.name for file in folder.iterdir()} == {DISK_SUM, recent, newest}
 
 
 def test_replacing_an_image_counts_as_deleting_the_old_one(lab):

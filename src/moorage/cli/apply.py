@@ -1,14 +1,15 @@
 """`moorage apply`, `diff`, `delete`, `export` and `schema`."""
 
 import sys
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
+import httpx2
 from typer import Argument, Exit, Option
 
-from moorage.cli import manifest_files, output, plan_view
+from moorage.cli import manifest_files, output, plan_view, session
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm, interactive
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Conflict
@@ -107,6 +108,12 @@ def schema(
     output.print_json(native.schema(KINDS, kind))
 
 
+def connect() -> Connection:
+    """Files for a whole fleet can take longer than the usual minute, and giving up would not stop the commit."""
+    login = session.current()
+    return Connection(login.url, login.token, http=httpx2.Client(timeout=httpx2.Timeout(600, connect=5)))
+
+
 def _submission(
     files: list[str],
     more: list[str] | None,
@@ -135,7 +142,8 @@ def _carry_out(submission: Submission, dry_run: bool, yes: bool, as_json: bool) 
             return
         asks = interactive() and not yes
         if asks or not as_json:
-            plan_view.show(plan)
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
+                plan_view.show(plan)
         if plan.harms and not (asks or yes):
             raise Conflict(
                 "plan.unconfirmed",

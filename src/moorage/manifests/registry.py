@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from moorage.manifests.formats import native, starlingx
+from moorage.manifests.formats import native, nova, starlingx
 from moorage.manifests.kind import Format, Kind
-from moorage.manifests.kinds import host, image, profile, project, quota
+from moorage.manifests.kinds import alias, devices, host, image, profile, project, quota
 
 KINDS: tuple[Kind[Any], ...] = (
     project.KIND,
@@ -13,11 +13,15 @@ KINDS: tuple[Kind[Any], ...] = (
     image.KIND,
     profile.KIND,
     host.KIND,
+    devices.SITE_KIND,
+    devices.KIND,
+    alias.KIND,
 )
 """Each may refer to those above it: they are made in this order, and deleted in the reverse."""
 
 FORMATS: tuple[Format, ...] = (
     native.FORMAT,
     starlingx.FORMAT,
+    nova.FORMAT,
 )
 """The first that claims a document reads it."""
