@@ -14,6 +14,7 @@ from moorage.api.app import create_app
 from moorage.controllers.roster import roster
 from moorage.core.clock import Clock
 from moorage.core.errors import Invalid, Unavailable
+from moorage.openstack.placement import app as placement
 from moorage.server import admin_env
 from moorage.server.settings import Settings
 from moorage.server.ticker import ticking
@@ -41,7 +42,9 @@ def open_site(settings: Settings, url: str, clock: Clock = time.time) -> Site:
 
 
 def compose(site: Site) -> FastAPI:
-    return create_app(site)
+    app = create_app(site)
+    placement.mount(app, site)
+    return app
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def bind(tx: Writer, host: Host, units: Bindings) -> None:
             bindings.delete(
                 tx, host_id=host.id, kind=kind, unit=name, claim_id=holder.claim_id, child_id=None
             )
-    cards = host.inventory.cards
+    cards = {card.unit: card for card in host.inventory.card_choice.missing} | dict(host.inventory.cards)
     bindings.add(
         tx, *(BindingRecord(host.id, *unit, *holder, cards.get(unit)) for unit, holder in units.items())
     )

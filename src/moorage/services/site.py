@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.core.calendar import Terms
 from moorage.core.clock import DAY, HOUR, Instant
 from moorage.store.database import Store
+from moorage.store.forest import ForestCache
 from moorage.store.quotas import limited_in_size
 from moorage.store.transactions import Reader
 
@@ -40,6 +41,7 @@ class Site:
     new_id: Callable[[], str] = lambda: str(uuid.uuid4())
     heartbeats: dict[int, Instant] = field(default_factory=dict)
     """When each host was last heard from. They come too often to go through the write lock."""
+    forest: ForestCache = field(default_factory=ForestCache)
 
     def revision(self) -> int:
         with self.store.read() as db:

@@ -19,7 +19,7 @@ def orphans(page: Page) -> Iterator[str]:
             yield f"The {named(claim)} follows no live claim on this host."
         if claim.purpose is Purpose.LEASE and claim.lease_id is None:
             yield f"The {named(claim)} belongs to no lease."
-        for_a_vm = claim.purpose is Purpose.VM or (claim.purpose is Purpose.DISK and claim.started)
+        for_a_vm = claim.purpose is Purpose.VM or (claim.anchor_id is not None and claim.started)
         if for_a_vm and claim.id not in used:
             yield f"The {named(claim)} belongs to no VM."
     for vm in page.vms:
