@@ -139,11 +139,14 @@ def choose_cards(machine: Machine, policy: DevicePolicy = GPUS_ONLY) -> CardChoi
 
     offered = []
     chosen = rules.keys() - withheld.keys()
+    passed = {
+        d.address for group in groups.values() if any(m.address in chosen for m in group) for d in group
+    }
     for group in groups.values():
         members = sorted((device for device in group if device.address in chosen), key=lambda d: not d.gpu)
         if not members:
             continue
-        if obstacle := _obstacle(group, children, rules.keys()):
+        if obstacle := _obstacle(group, children, chosen, passed):
             withheld |= {member.address: obstacle for member in members}
             continue
         main, *riders = members
@@ -218,16 +221,20 @@ def _conflicts(
 
 
 def _obstacle(
-    group: Sequence[Device], children: Mapping[str | None, Sequence[Device]], wanted: Collection[str]
+    group: Sequence[Device],
+    children: Mapping[str | None, Sequence[Device]],
+    chosen: Collection[str],
+    passed: Collection[str],
 ) -> str | None:
+    """`passed` is what would reach a guest: the chosen functions, and all that ride with them."""
     for device in group:
         if device.host_use:
             return f"its IOMMU group has {device.address}, which {device.host_use}"
         for vf in children[device.address]:
             if vf.host_use:
                 return f"it would take away the virtual function {vf.address}, which {vf.host_use}"
-            if vf.address in wanted:
-                return f"its IOMMU group has {device.address}, which is offered as its virtual functions"
+            if vf.address in (chosen if vf in group else passed):
+                return f"its IOMMU group has {device.address}, whose virtual function {vf.address} is offered"
     return None
 
 

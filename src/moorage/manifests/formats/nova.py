@@ -104,7 +104,7 @@ def _rules(place: Place, text: str, findings: Findings) -> list[DeviceRule]:
     rules = []
     with findings.at(place):
         for entry in _objects(text, "device_spec", several=True):
-            rules.append(device_rules.rule_of(entry))
+            rule = device_rules.rule_of(entry)
             for key in (key for key in entry if key not in device_rules.KEYS):
                 # Without its selector, the rule would hand out devices that nobody meant to.
                 if meant := nearest(key, (*_SELECTING, "one_time_use"), MISSPELT):
@@ -113,6 +113,7 @@ def _rules(place: Place, text: str, findings: Findings) -> list[DeviceRule]:
                     )
                 hint = did_you_mean(key, device_rules.KEYS)
                 findings.warn(place, f"The key {key[:64]!r} selects nothing, and is dropped. {hint}".strip())
+            rules.append(rule)
     return rules
 
 
