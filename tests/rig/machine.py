@@ -14,14 +14,15 @@ from tests.rig.link import COMMANDS, Link, spawn
 
 PATIENCE_S = 900
 
-QEMU = """qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none -machine q35
+SRIOV = "sriov_max_vfs=4,sriov_vq_flexible=8,sriov_vi_flexible=4,max_ioqpairs=10,msix_qsize=6"
+QEMU = f"""qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none -machine q35
 -accel tcg,thread=single -cpu Nehalem -smp 12,sockets=2,cores=3,threads=2 -m 3G
 -object memory-backend-ram,id=m0,size=1536M -numa node,nodeid=0,cpus=0-5,memdev=m0
 -object memory-backend-ram,id=m1,size=1536M -numa node,nodeid=1,cpus=6-11,memdev=m1
 -device intel-iommu,intremap=on,caching-mode=on
 -device pxb-pcie,bus=pcie.0,id=x1,bus_nr=128,numa_node=1 -device pcie-root-port,id=r1,bus=x1,chassis=2
 -device nvme-subsys,id=s0
--device nvme,bus=r1,serial=rig,subsys=s0,sriov_max_vfs=4,sriov_vq_flexible=8,sriov_vi_flexible=4,max_ioqpairs=10,msix_qsize=6
+-device nvme,bus=r1,serial=rig,subsys=s0,{SRIOV}
 -device virtio-serial-pci,bus=pcie.0,max_ports=2 -device virtserialport,chardev=link,name=link
 """
 KERNEL_LINE = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off nosoftlockup"
