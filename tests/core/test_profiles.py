@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from moorage.core import goals
 from moorage.core.allotment import UNDIVIDED, CpuFunction, counts_of, deal
+from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.host import Host
 from moorage.core.inventory import Inventory
-from moorage.core.pools import memory_pool
+from moorage.core.pools import Pool, Resource, memory_pool
 from moorage.core.profiles import Catalog, Declaration, MemoryFunction, Pages, Part, Profile, Settings, merged
 from tests.support.profiles import GIB_KIB, cores, gib_pages, lists, platform_pages, server
 
@@ -217,3 +218,16 @@ def test_every_fault_of_the_definitions_is_told_once():
     ]
     assert problems[0].message == "Profile a: its bases form a cycle: a -> b -> a."
     assert problems[-1].hint.startswith("Did you mean 'orphan'?")
+
+
+def test_shared_cores_stay_under_the_guests_that_float_on_them_and_cannot_shrink_until_they_end():
+    inventory = divided(SMT_16, processors={0: cores(shared=2)})
+    guest = Claim("vm", Purpose.VM, 1, 0, 50, {Pool(Resource.SHARED_VCPUS, 0): 1}, ClaimState.HELD)
+    host = Host(1, "h", inventory, claims=(guest,))
+
+    moved = goals.goal(host, UNDIVIDED, Settings(processors={0: cores(platform=2, shared=2)}), ())
+    fewer = divided(SMT_16, processors={0: cores(shared=1)})
+
+    assert Inventory.of(SMT_16, moved).cpus[CpuFunction.SHARED] == inventory.cpus[CpuFunction.SHARED]
+    ceilings = goals.shrinkage(inventory.capacity, fewer.capacity)
+    assert goals.hindrance(host, ceilings, now=10) == goals.Hindrance((guest,), until=50)

@@ -89,7 +89,8 @@ def test_all_problems_are_told_at_once_and_one_that_hosts_share_only_once(lab):
     assert refusal.value.message.splitlines() == [
         "Profile loop: its bases form a cycle: loop -> loop.",
         "Profile all does not fit h1 and h2: there is no NUMA node 4 with cores, only 0 and 1.",
-        "Profile all does not fit h1 and h2: node 0 has 256G, which cannot hold 256G of huge pages and 5242M for platform.",
+        "Profile all does not fit h1 and h2: node 0 has 256G, which cannot hold "
+        "256G of huge pages and 5242M for platform.",
     ]
     assert (lab.get("/profiles"), lab.get("/hosts/h1")["mode"]) == ([], "reservable")
 
@@ -360,12 +361,15 @@ def test_locked_keeps_a_host_cordoned_and_unlocked_lets_an_operator_cordon_it(la
     assert cordoned_after(by_hand=True)
 
 
-def test_a_profile_gives_its_device_rules_unless_that_part_is_off(lab):
-    profile = everywhere(device_rules=(rule_of({"address": "0000:18:00.0"}),))
+def test_a_profile_gives_its_device_rules_unless_that_part_is_off_and_they_do_not_undo_its_filter(lab):
+    profile = Profile(
+        "one", None, "gpu_count=8", Settings(device_rules=(rule_of({"address": "0000:18:00.0"}),))
+    )
     lab.add_host("h1")
     declare(lab, profile, Declaration("off", overrides=Settings(parts={Part.DEVICES: False})))
     lab.add_host("h2")
     lab.add_host("off")
+    lab.settle()
     assert [host["gpus"]["offered"] for host in lab.get("/hosts")] == [1, 1, 8]
 
     declare(lab, deleting=[profile])

@@ -122,5 +122,5 @@ def test_accepting_other_nodes_shows_and_then_moves_the_leases_that_it_hits(lab,
     assert [(hit["lease"], hit["moved_to"]) for hit in accepted["affected"]] == [("later", "h2")]
     assert (cpus_of(lab, "h1")["application-isolated"], degraded(lab)) == ("1-2,17-18", [])
     assert (sync_of(lab, "h1")["stage"], lab.get("/doctor")["violations"]) == ("in_sync", [])
-    with pytest.raises(Refused, match="host.not_held"):
+    with pytest.raises(Refused, match="is not held for review"):
         lab.post("/hosts/h1/accept")

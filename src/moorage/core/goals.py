@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
 from moorage.core import allotment
@@ -118,6 +119,7 @@ def held_cores(host: Host) -> Functions:
     }
 
 
+@lru_cache(maxsize=1024)
 def divided(inventory: Inventory, division: Division) -> Inventory:
     return replace(inventory, allotment=allotment.allot(inventory.machine, division))
 

@@ -1,11 +1,15 @@
 """Keeping each host as its profiles want it: compare, and write only what differs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from moorage.core import rollout
 from moorage.core.allotment import PagePool
+from moorage.core.inventory import Inventory
 from moorage.core.profiles import Catalog, Part, Settings
 from moorage.core.rollout import Finding, Stage, Standing
+from moorage.core.topology import Machine
 from moorage.services import device_policy, ledger, repairs, sync
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
@@ -32,10 +36,15 @@ def state_of(db: Reader, host_id: int) -> State:
 
 
 def wishes(db: Reader, catalog: Catalog, record: HostRecord) -> tuple[tuple[str, ...], Settings]:
-    """A filter does not see labels, or a profile could give itself to a host and take itself away again."""
-    labels = record.labels.keys() - record.properties.keys()
-    own = {name: value for name, value in db.fleet[record.id].properties.items() if name not in labels}
-    return catalog.wishes(record.name, own)
+    """A filter sees nothing that a profile sets, or one could give itself to a host and take itself away again."""
+    identity = {name: db.fleet[record.id].properties[name] for name in ("name", "simulated")}
+    return catalog.wishes(record.name, {**record.properties, **_bare_facts(record.machine), **identity})
+
+
+@lru_cache(maxsize=16_384)
+def _bare_facts(machine: Machine) -> Mapping[str, str]:
+    """Device rules change how many GPUs a host is said to have."""
+    return Inventory.of(machine).facts
 
 
 def free_turns(site: Site, db: Reader) -> int:
