@@ -20,7 +20,7 @@ def test_a_profile_and_its_hosts_are_shown(lab, tmp_path):
 
     change("apply")
     listing, shown, host = (
-        lab.run(line).stdout for line in ("profile list", "profile show rt", "host show sim-1")
+        lab.run(line).out for line in ("profile list", "profile show rt", "host show sim-1")
     )
     change("delete")
 
