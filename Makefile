@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench-fill pins clean
+.PHONY: demo test test-rig lint bench-fill pins clean
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -11,6 +11,10 @@ demo: .venv/base
 # Tests that need libvirt, root or the files in ../shared skip, with their reason, where those are missing.
 test: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# Boots an emulated two-node host twice, which takes minutes. docs/tuning.md says what it needs.
+test-rig: .venv/dev
+	$(BIN)/pytest --capture=no --verbose tests/rig/scenario.py
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -27,7 +31,7 @@ pins:
 		--output-file constraints.txt pyproject.toml
 
 clean:
-	rm -rf .venv .peers .demo
+	rm -rf .venv .peers .demo .rig
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
