@@ -3,6 +3,8 @@
 import time
 from contextlib import closing
 
+import pytest
+
 from moorage.services import secrets
 from moorage.store.database import Store
 from moorage.store.identity import TokenRecord, tokens, users
@@ -22,6 +24,7 @@ def issue_literal_token(site, secret):
         tokens.add(tx, TokenRecord("literal", secrets.digest(secret), admin.id, "", tx.now, None))
 
 
+@pytest.mark.timeout(900)
 def test_every_upstream_test_passes(tmp_path):
     with serving(tmp_path) as site:
         issue_literal_token(site, "admin:admin")

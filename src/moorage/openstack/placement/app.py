@@ -23,6 +23,7 @@ from moorage.openstack import auth
 from moorage.openstack.microversions import Microversions, NotAcceptable, Version
 from moorage.openstack.placement import allocations, candidates, failures, inventories, names, providers
 from moorage.openstack.placement.exchange import LATEST, Call, Reply, Route
+from moorage.services.providers.editing import require_editor
 from moorage.services.site import Site
 
 PREFIX = "/placement"
@@ -94,6 +95,8 @@ class PlacementApi:
         caller = auth.caller_of(self._site, request.headers)
         route, parts = self._route(request.method, path, minor)
         _require_media(request, route, body)
+        if route.method != "GET":
+            require_editor(caller)  # The use case asks too, but nobody should mend a body only to be refused.
         return route.handler(
             Call(self._site, caller, minor, self._prefix, request.query_params, body), *parts
         )

@@ -17,12 +17,12 @@ from moorage.store.providers import AllocationRecord, ConsumerRecord, allocation
 
 
 def allocate(site: Site, caller: Caller, orders: Sequence[Order]) -> None:
-    with editing(site, caller, "change allocations") as edit:
+    with editing(site, caller) as edit:
         _carry_out(edit, orders)
 
 
 def release(site: Site, caller: Caller, consumer: str) -> None:
-    with editing(site, caller, "delete allocations") as edit:
+    with editing(site, caller) as edit:
         if not _carry_out(edit, [Order(consumer, {}, NOBODY, NOBODY)], advance=False):
             raise NotFound(
                 "allocation.not_found", f"Consumer {consumer} has no allocations.", "Nothing is left to do."
@@ -33,7 +33,7 @@ def reshape(
     site: Site, caller: Caller, stocks: Mapping[str, tuple[int, Mapping[str, Stock]]], orders: Sequence[Order]
 ) -> None:
     """Replace inventories, each given with its provider's generation, and allocations in one step."""
-    with editing(site, caller, "reshape providers") as edit:
+    with editing(site, caller) as edit:
         for uuid, (generation, _) in stocks.items():
             _require_provider(edit, uuid, "placement.resource_provider.not_found")
             edit.get(uuid, generation)

@@ -87,8 +87,12 @@ class Edit:
         self.tx.record(f"provider.{verb}", provider.name, message, None, uuid=provider.uuid, **data)
 
 
+def require_editor(caller: Caller) -> None:
+    caller.require_admin("make changes through the Placement API")
+
+
 @contextmanager
-def editing(site: Site, caller: Caller, action: str) -> Iterator[Edit]:
-    caller.require_admin(action)
+def editing(site: Site, caller: Caller) -> Iterator[Edit]:
+    require_editor(caller)
     with site.store.write(caller.name) as tx:
         yield Edit(site, tx)

@@ -13,18 +13,16 @@ from moorage.services.providers.vocabulary import require_known
 from moorage.services.site import Site
 from moorage.store.hosts import hosts
 
-_ACTION = "change an inventory"
-
 
 def set_stocks(
     site: Site, caller: Caller, uuid: str, generation: int | None, stocks: Mapping[str, Stock]
 ) -> Provider:
-    with editing(site, caller, _ACTION) as edit:
+    with editing(site, caller) as edit:
         return restock(edit, edit.get(uuid, generation), stocks)
 
 
 def add_stock(site: Site, caller: Caller, uuid: str, name: str, stock: Stock) -> Provider:
-    with editing(site, caller, _ACTION) as edit:
+    with editing(site, caller) as edit:
         provider = edit.get(uuid)
         if name in provider.stocks:
             raise Conflict(
@@ -36,7 +34,7 @@ def add_stock(site: Site, caller: Caller, uuid: str, name: str, stock: Stock) ->
 
 
 def change_stock(site: Site, caller: Caller, uuid: str, generation: int, name: str, stock: Stock) -> Provider:
-    with editing(site, caller, _ACTION) as edit:
+    with editing(site, caller) as edit:
         provider = edit.get(uuid, generation)
         require_known(edit.tx, edit.forest, "resource class", [name], NotFound)
         require_stock(provider, name, Invalid)
@@ -44,7 +42,7 @@ def change_stock(site: Site, caller: Caller, uuid: str, generation: int, name: s
 
 
 def remove_stock(site: Site, caller: Caller, uuid: str, name: str) -> None:
-    with editing(site, caller, _ACTION) as edit:
+    with editing(site, caller) as edit:
         provider = edit.get(uuid)
         require_stock(provider, name)
         # Placement gives this one route another code for an inventory that is in use.

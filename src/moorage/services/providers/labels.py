@@ -18,7 +18,7 @@ def set_traits(
     site: Site, caller: Caller, uuid: str, generation: int | None, traits: Collection[str]
 ) -> Provider:
     """Discovered traits stay, whether they are sent or not."""
-    with editing(site, caller, "change a provider's traits") as edit:
+    with editing(site, caller) as edit:
         old = edit.get(uuid, generation)
         require_known(edit.tx, edit.forest, "trait", traits)
         new = replace(old, traits=frozenset(traits).union(old.origin.traits if old.origin else ()))
@@ -32,7 +32,7 @@ def set_aggregates(
     site: Site, caller: Caller, uuid: str, generation: int | None, aggregates: Collection[str]
 ) -> Provider:
     """A client that sends no generation knows of none here, so it is left alone."""
-    with editing(site, caller, "change a provider's aggregates") as edit:
+    with editing(site, caller) as edit:
         new = replace(edit.get(uuid, generation), aggregates=tuple(aggregates))
         edit.record(new, "aggregates_set", "was put in other aggregates", aggregates=new.aggregates)
         return edit.save(new, advance=generation is not None)

@@ -14,7 +14,7 @@ def create_provider(
     site: Site, caller: Caller, name: str, uuid: str | None, parent: str | None
 ) -> tuple[Provider, str]:
     """With the UUID of its root."""
-    with editing(site, caller, "create a resource provider") as edit:
+    with editing(site, caller) as edit:
         provider = Provider(uuid or site.new_id(), name, parent)
         _require_parent(edit, provider)
         if provider.uuid in edit.forest.providers:
@@ -28,7 +28,7 @@ def change_provider(
     site: Site, caller: Caller, uuid: str, name: str, parent: str | EllipsisType | None, *, may_move: bool
 ) -> tuple[Provider, str]:
     """An ellipsis keeps the parent. Without `may_move`, only a root may be given another."""
-    with editing(site, caller, "change a resource provider") as edit:
+    with editing(site, caller) as edit:
         old = edit.get(uuid)
         old = replace(old, parent=edit.forest.parent_of(old))
         new = replace(old, name=name, parent=old.parent if parent is ... else parent)
@@ -48,7 +48,7 @@ def change_provider(
 
 
 def delete_provider(site: Site, caller: Caller, uuid: str) -> None:
-    with editing(site, caller, "delete a resource provider") as edit:
+    with editing(site, caller) as edit:
         provider = edit.get(uuid)
         _require_own(provider)
         if any(other.parent == uuid for other in edit.forest.tree_of(uuid).providers):

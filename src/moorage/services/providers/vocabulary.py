@@ -57,7 +57,7 @@ def add_name(
     site: Site, caller: Caller, vocabulary: Vocabulary, name: str, *, must_be_new: bool = False
 ) -> bool:
     """Whether it is new. One that is only discovered is kept from now on."""
-    with editing(site, caller, f"create a {vocabulary}") as edit:
+    with editing(site, caller) as edit:
         known = _known(edit.tx, edit.forest, vocabulary, name)
         if known and must_be_new:
             raise _taken(vocabulary, name)
@@ -68,7 +68,7 @@ def add_name(
 
 
 def remove_name(site: Site, caller: Caller, vocabulary: Vocabulary, name: str) -> None:
-    with editing(site, caller, f"delete a {vocabulary}") as edit:
+    with editing(site, caller) as edit:
         _require_custom(edit, vocabulary, name)
         for tree in edit.forest.trees.values():
             if name in _in_use(tree, vocabulary):
@@ -82,7 +82,7 @@ def remove_name(site: Site, caller: Caller, vocabulary: Vocabulary, name: str) -
 
 
 def rename_class(site: Site, caller: Caller, old: str, new: str) -> None:
-    with editing(site, caller, "rename a resource class") as edit:
+    with editing(site, caller) as edit:
         _require_custom(edit, "resource class", old)
         if new == old:
             return
