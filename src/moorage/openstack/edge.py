@@ -1,0 +1,146 @@
+"""What the OpenStack services that are built on FastAPI share: mounting, callers, bodies and failures.
+
+Routes take a body as `Body` and read it with `parse`. FastAPI would read a model's body before it
+authenticates, and so hold whatever a stranger sends.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from moorage.core.errors import Invalid, MoorageError
+from moorage.openstack import auth
+from moorage.services.access import Caller
+from moorage.services.site import Site
+
+MOST_BODY_BYTES = 2**20
+_PROBLEMS_SHOWN = 5
+
+M = TypeVar("M", bound=BaseModel)
+
+ErrorForm = Callable[[int, str, str], object]
+"""A service's body for a failure, from its status, its code and its text."""
+
+
+class TooLarge(MoorageError):
+    status = 413
+
+
+def mount(app: Starlette, site: Site, prefix: str, routers: Iterable[APIRouter], form: ErrorForm) -> None:
+    """Serve `routers` under `prefix`. Each path answers with and without a final slash."""
+    service = FastAPI(openapi_url=None, redirect_slashes=False)
+    service.state.site = site
+    _answer_failures(service, form)
+    for router in routers:
+        service.include_router(router, prefix=prefix)
+    app.router.routes[:0] = [Route(path, _Door(service)) for path in (prefix + "/{rest:path}", prefix)]
+
+
+def reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(body), status, headers, "application/json")
+
+
+def parse(model: type[M], body: bytes) -> M:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise _malformed(error.errors()) from None
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+TheSite = Annotated[Site, Depends(_site)]
+
+
+def authenticated(site: TheSite, request: Request) -> Caller:
+    return auth.caller_of(site, request.headers)
+
+
+TheCaller = Annotated[Caller, Depends(authenticated)]
+
+
+async def _base_url(site: TheSite, request: Request) -> str:
+    return site.url if site.url_is_public else f"{request.url.scheme}://{request.url.netloc}"
+
+
+BaseUrl = Annotated[str, Depends(_base_url)]
+"""What links begin with: the public URL if one is set, else the address that the client used."""
+
+
+async def read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BODY_BYTES:
+            raise TooLarge("request.too_large", f"The body is over {MOST_BODY_BYTES} bytes.", "Send less.")
+    return bytes(body)
+
+
+async def _body(request: Request, _: TheCaller) -> bytes:
+    return await read_body(request)
+
+
+Body = Annotated[bytes, Depends(_body)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Door:
+    service: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["x-openstack-request-id"] = f"req-{uuid.uuid4()}"
+            await send(message)
+
+        await self.service({**scope, "path": scope["path"].removesuffix("/")}, receive, send_with_id)
+
+
+def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
+    @service.exception_handler(MoorageError)
+    async def known(_: Request, error: MoorageError) -> Response:
+        wait_s = error.details.get("retry_after_s")
+        headers = {"retry-after": str(wait_s)} if wait_s else None
+        return reply(form(error.status, error.code, f"{error.message} {error.hint}"), error.status, headers)
+
+    @service.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        return await known(request, _malformed(error.errors()))
+
+    @service.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        status = error.status_code
+        text = f"Moorage does not serve {request.method} {request.url.path}."
+        return reply(form(status, f"http.{status}", text), status, error.headers)
+
+    @service.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> Response:
+        text = "The service met a fault of its own. Its log has the details."
+        return reply(form(500, "server.fault", text), 500)
+
+
+def _malformed(problems: Iterable[Mapping[str, Any]]) -> Invalid:
+    texts = list(dict.fromkeys(map(_problem, problems)))[:_PROBLEMS_SHOWN]
+    return Invalid("request.invalid", f"{'; '.join(texts)}.", "Correct that and try again.")
+
+
+def _problem(problem: Mapping[str, Any]) -> str:
+    """Never the value itself, which may be a password."""
+    if problem["type"] == "json_invalid":
+        return "The body is not JSON"
+    place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part)) or "body"
+    return f"{place[:120]}: {problem['msg'].removeprefix('Value error, ')}"
