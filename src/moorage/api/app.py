@@ -6,9 +6,11 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from moorage.api import (
     agents,
+    aggregates,
     audit,
     devices,
     errors,
+    flavors,
     hosts,
     identity,
     images,
@@ -31,6 +33,8 @@ from moorage.wire.base import ErrorReply, Reply
 from moorage.wire.identity import IssuedToken, Login
 
 _FOR_PEOPLE = (
+    flavors,
+    aggregates,
     leases,
     vms,
     images,

@@ -15,6 +15,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "find": Command("book:find", "Find the earliest windows in which a request fits"),
         "lease": Command("lease:app", "List, extend, move and release leases"),
         "vm": Command("vm:app", "Create, show, start and stop VMs"),
+        "flavor": Command("flavor:app", "List and set named sizes"),
         "image": Command("image:app", "Add and list the disk images that VMs start from"),
     },
     "Operate": {
@@ -24,6 +25,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "outage": Command("outage:app", "Plan, preview and call off outages of hosts"),
         "device": Command("device:app", "List PCI devices, and mark them clean"),
         "alias": Command("alias:app", "List and set the names that --device takes"),
+        "aggregate": Command("aggregate:app", "Group hosts, and put them in zones"),
         "project": Command("project:app", "Add and list projects"),
         "user": Command("user:app", "Add, list and change users"),
         "token": Command("token:app", "Issue and revoke tokens"),

@@ -67,14 +67,14 @@ def show(host: HostName, as_json: JsonFlag = False) -> None:
 def set_host(
     host: HostName,
     mode: Annotated[Mode | None, Option("--mode", metavar="MODE", help=_MODES)] = None,
-    pairs: Annotated[
+    given: Annotated[
         list[str] | None, Option("--property", metavar="KEY=VALUE", help="Set a property. May be repeated.")
     ] = None,
     unset: Annotated[list[str] | None, Option(metavar="KEY", help="Remove a property.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Change a host's mode or properties."""
-    properties = dict.fromkeys(unset or ()) | dict(map(_pair, pairs or ()))
+    properties = dict.fromkeys(unset or ()) | pairs("--property", given)
     if mode is None and not properties:
         raise WrongUsage("There is nothing to change.", "Add --mode, --property KEY=VALUE or --unset KEY.")
     emit(_change(host, order(HostChange, mode=mode, properties=properties)), as_json, _show_settings)
@@ -116,13 +116,6 @@ def remove(host: HostName, yes: YesFlag = False, as_json: JsonFlag = False) -> N
     with connect() as service:
         service.send("DELETE", path("hosts", host))
     output.emit_deleted("Removed host", host, as_json)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise WrongUsage(f"The property '{text}' is not KEY=VALUE.", "Write it like --property rack=r1.")
-    return key, value
 
 
 def _change(name: str, change: HostChange) -> HostDetail:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from moorage.cli.usage import WrongUsage
 from moorage.core.errors import Invalid
 from moorage.wire.base import Order
 
@@ -20,7 +21,18 @@ _LABELS = {
     "disk_gib": "--disk (in GiB)",
     "properties": "--property",
     "devices": "--device",
+    "aggregates": "--in",
+    "traits": "--trait",
+    "extra_specs": "--spec",
 }
+
+
+def pairs(option: str, texts: list[str] | None) -> dict[str, str]:
+    """From an option that is repeated with `KEY=VALUE`."""
+    for text in texts or ():
+        if "=" not in text[1:]:
+            raise WrongUsage(f"'{text}' is not KEY=VALUE.", f"Write it like {option} rack=r1.")
+    return dict(text.split("=", 1) for text in texts or ())
 
 
 def order(model: type[T], **fields: object) -> T:

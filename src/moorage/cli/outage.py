@@ -14,7 +14,7 @@ from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.core.errors import MoorageError
 from moorage.core.words import listed
-from moorage.wire.outages import NewOutage, Outage, OutageOutcome
+from moorage.wire.outages import Hit, NewOutage, Outage, OutageOutcome
 
 app = Typer()
 
@@ -84,6 +84,10 @@ def _show_outages(found: list[Outage]) -> None:
 def _show_outcome(outcome: OutageOutcome) -> None:
     lead = "Added an outage of " if outcome.id else "Preview of an outage of "
     say(lead, output.bold(listed(outcome.hosts)), f", {local_window(outcome.start, outcome.end)}.")
+    show_hits(outcome.affected)
+
+
+def show_hits(hits: list[Hit]) -> None:
     table(
         ["lease", "project", "owner", "on", "outcome", "to"],
         [
@@ -95,7 +99,7 @@ def _show_outcome(outcome: OutageOutcome) -> None:
                 "moved" if hit.moved else output.state("degraded"),
                 listed(hit.moved_to) or None,
             )
-            for hit in outcome.affected
+            for hit in hits
         ],
         empty="It hits no lease.",
     )

@@ -42,12 +42,25 @@ def wish_options(
         str | None,
         Option(metavar="SxCxT", help="The guest's sockets, cores and threads, in place of --cores."),
     ] = None,
+    flavor: Annotated[
+        str | None, Option(metavar="NAME", help="A named size, in place of the options above.")
+    ] = None,
     count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
     hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
     where: Annotated[
         str | None, Option(metavar="FILTER", help="Only hosts that match, as in 'rack=r1 and gpu_count>=4'.")
     ] = None,
     on: Annotated[list[str] | None, Option(metavar="HOST", help="Only this host. May be repeated.")] = None,
+    aggregates: Annotated[
+        list[str] | None, Option("--in", metavar="AGGREGATE", help="Only hosts of this aggregate.")
+    ] = None,
+    zone: Annotated[
+        str | None, Option("--zone", metavar="ZONE", help="Only hosts of this availability zone.")
+    ] = None,
+    traits: Annotated[
+        list[str] | None,
+        Option("--trait", metavar="[!]TRAIT", help="Only hosts that have, or lack, this trait."),
+    ] = None,
 ) -> Fields:
     """The fields of a `Wish`."""
     return {
@@ -66,6 +79,10 @@ def wish_options(
         "hosts": hosts,
         "where": where,
         "on": on or None,
+        "flavor": flavor,
+        "aggregates": aggregates or None,
+        "zone": zone,
+        "traits": traits or None,
     }
 
 

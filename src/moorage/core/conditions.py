@@ -1,12 +1,16 @@
 """The conditions that a host must meet before its calendar is looked at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice, product
 
 from moorage.core import filters
+from moorage.core.aggregates import Steering
 from moorage.core.host import Host, Mode
 from moorage.core.request import Request
+
+MOST_READINGS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
     other = "leases" if request.open_ended else "open-ended VMs"
     modes = [mode for mode in Mode if mode.allows(open_ended=request.open_ended)]
     found.append(Condition("host.mode", f"kept for {other}", lambda host: host.mode in modes))
+    found += _steered(request.steering)
     if request.where:
         terms = [_matching(term) for term in filters.conditions(filter_of(request.where))]
         whole = Condition(
@@ -61,6 +66,45 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
     return found
 
 
+def _steered(steering: Steering) -> Iterator[Condition]:
+    project, required = frozenset(steering.project), frozenset(steering.traits)
+    yield Condition(
+        "host.other_projects",
+        "kept for other projects",
+        lambda host: not host.membership.projects or not project.isdisjoint(host.membership.projects),
+    )
+    yield Condition(
+        "host.toll",
+        "kept for requests that require a trait (see `moorage aggregate list`)",
+        lambda host: host.membership.toll <= required,
+    )
+    if zone := steering.zone:
+        yield Condition("host.zone", f"not in zone {zone}", lambda host: host.membership.zone == zone)
+    if uuids := frozenset(steering.aggregates):
+        yield Condition("host.aggregate", "not in the aggregate", lambda host: uuids <= host.membership.uuids)
+    for key, requirement in steering.specs:
+        yield Condition(
+            "host.metadata",
+            f"in no aggregate with {key} '{requirement}'",
+            partial(_satisfies, key, requirement),
+        )
+    for trait in steering.traits:
+        name = trait.removeprefix("!")
+        yield Condition(
+            "host.trait",
+            f"{'without' if name == trait else 'with'} the trait {name}",
+            partial(_has_trait, name, name == trait),
+        )
+
+
+def _satisfies(key: str, requirement: str, host: Host) -> bool:
+    return host.membership.satisfies(key, requirement)
+
+
+def _has_trait(trait: str, wanted: bool, host: Host) -> bool:
+    return host.has_trait(trait) == wanted
+
+
 def gpu_models(host: Host, where: str) -> tuple[str, ...]:
     """The models on this host that a request may be given. On a host with several, a filter judges each."""
     models = host.inventory.gpu_models
@@ -70,13 +114,27 @@ def gpu_models(host: Host, where: str) -> tuple[str, ...]:
 def matches(host: Host, condition: filters.Filter) -> bool:
     if len(host.inventory.gpu_models) > 1:
         return bool(_passing(host, condition))
-    return condition.matches(host.properties)
+    return any(map(condition.matches, _readings(host, condition)))
 
 
 def _passing(host: Host, condition: filters.Filter) -> tuple[str, ...]:
+    readings = _readings(host, condition)
     return tuple(
-        m for m in host.inventory.gpu_models if condition.matches({**host.properties, "gpu_model": m})
+        model
+        for model in host.inventory.gpu_models
+        if any(condition.matches({**each, "gpu_model": model}) for each in readings)
     )
+
+
+def _readings(host: Host, condition: filters.Filter) -> list[Mapping[str, str]]:
+    """Where its aggregates give a property several values, any one of them may match."""
+    group = host.membership
+    inherited = (key for key, text in group.properties.items() if host.properties.get(key) == text)
+    several = [key for key in inherited if len(group.values[key]) > 1 and key in condition.keys]
+    if not several:
+        return [host.properties]
+    choices = islice(product(*(group.values[key] for key in several)), MOST_READINGS)
+    return [{**host.properties, **dict(zip(several, choice, strict=True))} for choice in choices]
 
 
 def _matching(term: filters.Filter) -> Condition:
@@ -85,7 +143,7 @@ def _matching(term: filters.Filter) -> Condition:
     verdicts: dict[tuple[object, ...], bool] = {}
 
     def holds(host: Host) -> bool:
-        likeness = (host.inventory, *map(host.properties.get, keys))
+        likeness = (host.inventory, host.membership.uuids, *map(host.properties.get, keys))
         if (verdict := verdicts.get(likeness)) is None:
             verdict = verdicts[likeness] = matches(host, term)
         return verdict

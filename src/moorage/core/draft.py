@@ -64,6 +64,10 @@ def book(draft: Draft, request: Request, blanks: Sequence[Claim], *, make_room: 
     window = blanks[0].window
     search = Search(draft.fleet, request, draft.terms)
     spots = search.spots(window)
+    if request.affinity and len(blanks) > 1:
+        # They cannot move one by one, so each is promised this very host.
+        spots = spots and search.spots(window, [spots[0].host])
+        request, make_room = replace(request, on=tuple(spot.host.name for spot in spots[:1])), False
     if len(spots) < len(blanks) - (MOST_MOVES if make_room else 0):
         return None
     blanks = [replace(blank, promise=replace(request, count=1)) for blank in blanks]
@@ -187,7 +191,7 @@ def _reseat(draft: Draft, claim: Claim) -> Draft | None:
         return None
     search = Search(draft.fleet, claim.promise, draft.terms)
     home = draft.base[claim.host_id].inventory
-    hosts = [host for host in search.hosts if _no_larger(host, claim, draft.terms)]
+    hosts = [host for host in search.hosts if _may_take(host, claim, draft.terms)]
     # Nobody asked for a different machine, so look among those with the same GPUs first.
     alike = [
         h
@@ -199,7 +203,11 @@ def _reseat(draft: Draft, claim: Claim) -> Draft | None:
     return draft.seat(claim, spots[0]) if spots else None
 
 
-def _no_larger(host: Host, claim: Claim, terms: Terms) -> bool:
+def _may_take(host: Host, claim: Claim, terms: Terms) -> bool:
+    """Copies that keep apart stay apart, and a whole host that counts against a quota gets no larger."""
+    apart = claim.promise is not None and claim.promise.affinity is False
+    if apart and any(other.reservation_id == claim.reservation_id for other in host.claims):
+        return False
     if not claim.exclusive or claim.project_id not in terms.under_quota:
         return True
     use = Use.of(claim)
@@ -213,7 +221,7 @@ def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:
         spots = search.spots(window, [host], count=1)
         return draft.seat(claim, spots[0]) if spots else None
 
-    hosts = [draft.fleet[host.id] for host in search.hosts]
+    hosts = [host for each in search.hosts if _may_take(host := draft.fleet[each.id], claim, draft.terms)]
     # An earlier copy's moves may have left room for this one too.
     for host in hosts:
         if host.id in draft.hosts and (seated := sit(draft, host)):

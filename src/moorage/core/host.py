@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from moorage.core.aggregates import UNGROUPED, Membership
 from moorage.core.calendar import Calendar, Terms, calendar_of
 from moorage.core.claims import Claim, ClaimState, Holder
 from moorage.core.clock import Window
@@ -12,6 +13,8 @@ from moorage.core.device_state import UNTOUCHED, DeviceState
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
 from moorage.core.scarcity import Ask, asks_of
+
+_ARCH_TRAITS = {"x86_64": "HW_ARCH_X86_64", "aarch64": "HW_ARCH_AARCH64", "ppc64le": "HW_ARCH_PPC64LE"}
 
 
 class Mode(StrEnum):
@@ -43,6 +46,9 @@ class Host:
     runs_vms: bool = True
     passes_devices: bool = True
     devices: DeviceState = UNTOUCHED
+    membership: Membership = UNGROUPED
+    custom_traits: frozenset[str] = frozenset()
+    """Those that were given through the Placement API."""
     revision: int = 0
     _calendar: list[Calendar] = field(default_factory=list, init=False, repr=False, compare=False)
 
@@ -53,6 +59,20 @@ class Host:
     @property
     def report_in_placement(self) -> bool:
         return self.devices.policy.report_in_placement
+
+    @cached_property
+    def discovered_traits(self) -> frozenset[str]:
+        machine = self.inventory.machine
+        traits = (
+            "COMPUTE_NODE",
+            _ARCH_TRAITS.get(machine.arch or ""),
+            "HW_CPU_HYPERTHREADING" if machine.threads > len(machine.cores) else None,
+            "COMPUTE_STATUS_DISABLED" if self.cordoned or self.down else None,
+        )
+        return frozenset(filter(None, traits))
+
+    def has_trait(self, trait: str) -> bool:
+        return trait in self.custom_traits or trait in self.discovered_traits
 
     @cached_property
     def asks(self) -> tuple[Ask, ...]:

@@ -71,7 +71,9 @@ def lay_out(
         topology=_topology(cpus, cells, [core for node in order for core in cores[node]]),
         vcpus=tuple(sorted(vcpus, key=lambda vcpu: vcpu.id)),
         cells=cells,
-        emulator_cpus=_emulator_cpus(cores, spare, huge_pages=page_size_kib is not None),
+        emulator_cpus=_emulator_cpus(
+            _emulator_cores(inventory, cpus, cores), spare, huge_pages=page_size_kib is not None
+        ),
         devices=tuple(
             Passthrough(function.address, function.node, function.gpu, function.model, card.managed)
             for unit, card in inventory.cards.items()
@@ -137,6 +139,13 @@ def _topology(cpus: GuestCpus, cells: Sequence[Cell], cores: Sequence[Core]) -> 
         ]
     sockets = len(sizes) if len(set(sizes)) == 1 else 1
     return CpuTopology(sockets, sum(sizes) // sockets // threads, threads)
+
+
+def _emulator_cores(
+    inventory: Inventory, cpus: GuestCpus, own: Mapping[int, Sequence[Core]]
+) -> Mapping[int, Sequence[Core]]:
+    shared = {node: [core for core in inventory.shared_cores if core.node == node] for node in own}
+    return shared if cpus.shared_emulator and all(shared.values()) else own
 
 
 def _emulator_cpus(

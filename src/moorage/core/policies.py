@@ -81,6 +81,8 @@ class GuestCpus:
     needs_smt: bool = False
     isolated_emulator: bool = False
     """The emulator's threads get a core of their own."""
+    shared_emulator: bool = False
+    """They run on the host's shared cores, if it has any on each of the guest's nodes."""
 
     @property
     def threads(self) -> int:

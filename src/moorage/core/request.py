@@ -1,9 +1,10 @@
 """What is asked for, kept as it was asked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from moorage.core.aggregates import Steering
 from moorage.core.aliases import Alias
 from moorage.core.policies import SPREADING, GuestCpus
 
@@ -60,6 +61,9 @@ class Request:
     image_gib: int | None = None
     """Set when a VM is to run: the least disk that its image needs."""
     open_ended: bool = False
+    steering: Steering = field(default_factory=Steering)
+    affinity: bool | None = None
+    """True keeps all copies on one host, and False gives each a host of its own."""
 
     @property
     def runs_vm(self) -> bool:

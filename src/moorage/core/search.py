@@ -102,6 +102,13 @@ class Search:
         return self.copies_in(host, calendar.room(window), disk_gib)
 
     def copies_in(self, host: Host, room: Room, disk_gib: int) -> Iterator[Seat]:
+        seats, affinity = self._seats_in(host, room, disk_gib), self.request.affinity
+        if affinity is None:
+            return seats
+        taken = list(islice(seats, self.request.count if affinity else 1))
+        return iter(() if affinity and len(taken) < self.request.count else taken)
+
+    def _seats_in(self, host: Host, room: Room, disk_gib: int) -> Iterator[Seat]:
         seating = self._seating(host)
         each_gib = disk_gib_of(self.request, host.inventory)
         while seating and (disk_gib := disk_gib - each_gib) >= 0 and (seat := seating.seat(room)):

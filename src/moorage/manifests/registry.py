@@ -4,7 +4,7 @@ from typing import Any
 
 from moorage.manifests.formats import native, nova, starlingx
 from moorage.manifests.kind import Format, Kind
-from moorage.manifests.kinds import alias, devices, host, image, profile, project, quota
+from moorage.manifests.kinds import aggregate, alias, devices, flavor, host, image, profile, project, quota
 
 KINDS: tuple[Kind[Any], ...] = (
     project.KIND,
@@ -16,6 +16,8 @@ KINDS: tuple[Kind[Any], ...] = (
     devices.SITE_KIND,
     devices.KIND,
     alias.KIND,
+    aggregate.KIND,
+    flavor.KIND,
 )
 """Each may refer to those above it: they are made in this order, and deleted in the reverse."""
 

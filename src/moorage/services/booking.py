@@ -15,6 +15,7 @@ from moorage.services.images import find_image
 from moorage.services.leases import view
 from moorage.services.offers import Asking
 from moorage.services.site import Site
+from moorage.store.identity import projects
 from moorage.store.leases import LIVE, LeaseRecord, ReservationRecord, leases, reservations
 from moorage.store.transactions import Reader, Writer
 from moorage.wire.leases import Booking, Lease
@@ -91,7 +92,10 @@ def _plan(asking: Asking) -> Plan | None:
 def plan_lease(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> Plan | None:
     """Room for every copy of every request, or None."""
     draft: Draft | None = Draft(db.fleet, site.terms(db))
-    records = [ReservationRecord(site.new_id(), lease.id, request) for request in requests]
+    project = projects.get(db, lease.project_id)
+    records = [
+        ReservationRecord(site.new_id(), lease.id, wishes.for_project(each, project)) for each in requests
+    ]
     for record in records:
         blanks = [
             blank_seat(site, lease, record.id, lease.window.from_(db.now))

@@ -13,6 +13,7 @@ from moorage.services import journal, ledger, lifecycle, repairs
 from moorage.services.access import Caller
 from moorage.services.hosts import detail, find_host
 from moorage.services.site import Site
+from moorage.store.aggregates import members
 from moorage.store.hosts import hosts, outages
 from moorage.store.transactions import Writer
 from moorage.store.vms import Sighting, vms
@@ -119,6 +120,7 @@ def remove_host(site: Site, caller: Caller, name: str) -> None:
         vms.delete(tx, host_id=host.id)
         ledger.commit(tx, [released(claim, tx.now) for claim in host.claims])
         outages.delete(tx, host_id=host.id)
+        members.delete(tx, host_id=host.id)
         hosts.update(tx, [host.id], removed=True, credential_hash=None)
         tx.touch(host.id)
         tx.record("host.removed", host.name, f"Host {host.name} was removed.")

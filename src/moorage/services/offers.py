@@ -40,7 +40,7 @@ class Asking:
     @property
     def request(self) -> Request:
         image = find_image(self.db, self.booking.image) if self.booking.image else None
-        return wishes.request_of(self.db, self.caller, self.booking, image)
+        return wishes.request_of(self.db, self.caller, self.booking, image, self.booking.project)
 
     @property
     def window(self) -> Window:
@@ -152,7 +152,7 @@ def _alternatives(asking: Asking) -> Iterator[wire.Offer]:
         if window and (later is None or window.start < later.start):
             yield other.offer(kind, window)
 
-    if not asking.booking.hosts and asking.booking.align != "any":
+    if not (asking.booking.hosts or asking.booking.flavor) and asking.booking.align != "any":
         yield from sooner("across_nodes", asking.instead(align="any"))
     models = [
         offer

@@ -14,10 +14,7 @@ from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.site import Site
 from moorage.store.hosts import OutageRecord, outages
-from moorage.store.identity import projects, users
-from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
-from moorage.store.vms import vms
 from moorage.wire import outages as wire
 from moorage.wire.leases import TimedWish
 
@@ -56,13 +53,10 @@ def declare(site: Site, tx: Writer, hosts: Sequence[Host], window: Window, reaso
         outages.add(tx, *(OutageRecord(site.new_id(), h.id, window.start, window.end, reason) for h in new))
         tx.touch(*(host.id for host in new))
         _record(tx, "added", [host.name for host in new], window, reason)
-    hit: dict[str, list[repairs.Affected]] = defaultdict(list)
-    for host in new:
-        for each in repairs.repair(site, tx, host.id):
-            if each.claim.window.overlaps(window):
-                hit[each.claim.lease_id or each.claim.id].append(each)
+    affected = [each for host in new for each in repairs.repair(site, tx, host.id)]
+    hit = [each for each in affected if each.claim.window.overlaps(window)]
     outage = _view(tx, outages.find(tx, **same))
-    return wire.OutageOutcome(**dict(outage), affected=[_hit(tx, parts) for parts in hit.values()])
+    return wire.OutageOutcome(**dict(outage), affected=repairs.hits(tx, hit))
 
 
 def list_outages(site: Site) -> list[wire.Outage]:
@@ -121,20 +115,3 @@ def _names(db: Reader, host_ids: Iterable[int]) -> list[str]:
 def _view(db: Reader, rows: Sequence[OutageRecord]) -> wire.Outage:
     first, hosts = rows[0], _names(db, (row.host_id for row in rows))
     return wire.Outage(id=first.id, hosts=hosts, start=first.start, end=first.end, reason=first.reason)
-
-
-def _hit(db: Reader, parts: Sequence[repairs.Affected]) -> wire.Hit:
-    claim = parts[0].claim
-    lease = leases.get(db, claim.lease_id) if claim.lease_id else None
-    vm = None if lease else vms.first(db, seat_id=claim.id)
-    project, booked = projects.first(db, id=claim.project_id), lease or vm
-    return wire.Hit(
-        lease=lease.name if lease else None,
-        lease_id=claim.lease_id,
-        vm=vm.name if vm else None,
-        project=project.name if project else None,
-        owner=users.get(db, booked.user_id).name if booked else None,
-        hosts=_names(db, (part.claim.host_id for part in parts)),
-        moved=all(part.moved_to for part in parts),
-        moved_to=sorted({part.moved_to for part in parts if part.moved_to}),
-    )

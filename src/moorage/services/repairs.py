@@ -1,5 +1,7 @@
 """After a host has lost or regained something: move what can move, and mark what cannot."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from moorage.core import rollout, trouble
@@ -7,7 +9,11 @@ from moorage.core.claims import Claim, ClaimState
 from moorage.core.draft import Draft, relocate
 from moorage.services import journal, ledger, lifecycle
 from moorage.services.site import Site
+from moorage.store.identity import projects, users
+from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
+from moorage.store.vms import vms
+from moorage.wire.outages import Hit
 
 PATIENCE_S = 5
 """How long a claim waits for its predecessor to let go before it looks for another host."""
@@ -45,6 +51,14 @@ def repair(site: Site, tx: Writer, host_id: int) -> list[Affected]:
     return affected
 
 
+def hits(db: Reader, affected: Iterable[Affected]) -> list[Hit]:
+    """By lease, or by open-ended VM."""
+    parts: dict[str, list[Affected]] = defaultdict(list)
+    for each in affected:
+        parts[each.claim.lease_id or each.claim.id].append(each)
+    return [_hit(db, many) for many in parts.values()]
+
+
 def would_help(site: Site, db: Reader, host_id: int) -> bool:
     """Whether `repair` would change anything, so that a trouble which lasts does not write at every tick."""
     uneasy = (db.fleet[host_id].claim(claim_id) for claim_id in _uneasy(db, host_id))
@@ -70,3 +84,20 @@ def _remarked(db: Reader, host_id: int) -> list[Claim]:
         for claim in live
         if claim.trouble != troubles.get(claim.id)
     ]
+
+
+def _hit(db: Reader, parts: Sequence[Affected]) -> Hit:
+    claim = parts[0].claim
+    lease = leases.get(db, claim.lease_id) if claim.lease_id else None
+    vm = None if lease else vms.first(db, seat_id=claim.id)
+    project, booked = projects.first(db, id=claim.project_id), lease or vm
+    return Hit(
+        lease=lease.name if lease else None,
+        lease_id=claim.lease_id,
+        vm=vm.name if vm else None,
+        project=project.name if project else None,
+        owner=users.get(db, booked.user_id).name if booked else None,
+        hosts=[db.fleet[host_id].name for host_id in sorted({part.claim.host_id for part in parts})],
+        moved=all(part.moved_to for part in parts),
+        moved_to=sorted({part.moved_to for part in parts if part.moved_to}),
+    )

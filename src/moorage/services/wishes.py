@@ -1,16 +1,20 @@
 """Checking what a person wishes for, and turning it into the core's request and window."""
 
 import shlex
+from dataclasses import replace
 
+from moorage.core.aggregates import DEFAULT_ZONE
 from moorage.core.clock import FOREVER, MINUTE, Instant, Window, iso, length_text
 from moorage.core.demand import block_mib, require_whole_pages
-from moorage.core.errors import Invalid
+from moorage.core.errors import Invalid, did_you_mean
 from moorage.core.policies import SPREADING, GuestCpus, Pinning, parse_pinning, parse_topology
 from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
 from moorage.core.sizes import size_text
-from moorage.services import aliases, properties
-from moorage.services.access import Caller
+from moorage.services import aliases, flavors, properties
+from moorage.services.access import Caller, find_project
+from moorage.services.aggregates import find_aggregate
 from moorage.services.hosts import find_host
+from moorage.store.identity import ProjectRecord
 from moorage.store.transactions import Reader
 from moorage.store.vms import ImageRecord
 from moorage.wire.leases import Booking, TimedWish, Wish
@@ -30,6 +34,7 @@ _SHAPE_OPTIONS = {
     "numa_nodes": "--numa-nodes",
     "pinning": "--pinning",
     "topology": "--topology",
+    "flavor": "--flavor",
     "count": "--count",
 }
 
@@ -38,32 +43,70 @@ def has_shape(wish: Wish) -> bool:
     return any(getattr(wish, field) for field in _SHAPE_OPTIONS)
 
 
-def request_of(db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None) -> Request:
-    if wish.hosts and has_shape(wish):
-        option = next(option for field, option in _SHAPE_OPTIONS.items() if getattr(wish, field))
-        raise Invalid(
-            "request.mixed",
-            f"--hosts asks for whole hosts, and {option} for part of one.",
-            "Give one or the other. To choose whole hosts by size, use --where 'gpu_count>=4'.",
-        )
+def request_of(
+    db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None, project: str | None = None
+) -> Request:
+    _require_one_size(wish)
     where = (wish.where or "").strip()
     if where:
         properties.require_known(db, caller, where)
-    image_gib = -(-image.virtual_bytes // 2**30) if image else None
-    if image and image_gib and wish.disk_gib and wish.disk_gib < image_gib:
-        raise Invalid(
-            "request.disk",
-            f"Image {image.name} does not fit on a disk of {wish.disk_gib} GiB.",
-            f"Ask for --disk {image_gib}G or more.",
-        )
-    return Request(
-        shape=None if wish.hosts else _shape(db, wish),
+    if wish.flavor:
+        sized = flavors.request_of_flavor(db, flavors.find_flavor(db, caller, wish.flavor))
+    else:
+        sized = Request(None if wish.hosts else _shape(db, wish))
+    steering = replace(
+        sized.steering,
+        zone=wish.zone and require_zone(db, wish.zone),
+        aggregates=tuple(find_aggregate(db, name).uuid for name in wish.aggregates),
+        traits=tuple(dict.fromkeys((*sized.steering.traits, *wish.traits))),
+    )
+    request = replace(
+        sized,
         count=wish.hosts or wish.count or 1,
         where=where,
         on=tuple(dict.fromkeys(find_host(db.fleet, name).name for name in wish.on)),
-        disk_gib=wish.disk_gib,
-        image_gib=image_gib,
+        disk_gib=wish.disk_gib or sized.disk_gib,
+        steering=steering,
     )
+    return with_image(for_project(request, find_project(db, caller, project)), image)
+
+
+def for_project(request: Request, project: ProjectRecord) -> Request:
+    """Without this, a request is let into no aggregate that is kept for certain projects."""
+    return replace(request, steering=replace(request.steering, project=(project.id, project.name)))
+
+
+def with_image(request: Request, image: ImageRecord | None) -> Request:
+    if image is None:
+        return request
+    image_gib = -(-image.virtual_bytes // 2**30)
+    if request.disk_gib and request.disk_gib < image_gib:
+        raise Invalid(
+            "request.disk",
+            f"Image {image.name} does not fit on a disk of {request.disk_gib} GiB.",
+            f"Ask for a disk of {image_gib}G or more.",
+        )
+    return replace(request, image_gib=image_gib)
+
+
+def require_zone(db: Reader, zone: str) -> str:
+    known = {DEFAULT_ZONE, *(host.membership.zone for host in db.fleet.values())}
+    if zone not in known:
+        hint = f"{did_you_mean(zone, known)}`moorage aggregate list` shows the zones."
+        raise Invalid("zone.not_found", f"No host is in a zone '{zone}'.", hint)
+    return zone
+
+
+def _require_one_size(wish: Wish) -> None:
+    given = [option for field, option in _SHAPE_OPTIONS.items() if getattr(wish, field)]
+    if wish.hosts and given:
+        raise Invalid(
+            "request.mixed",
+            f"--hosts asks for whole hosts, and {given[0]} for part of one.",
+            "Give one or the other. To choose whole hosts by size, use --where 'gpu_count>=4'.",
+        )
+    if wish.flavor and (others := [option for option in given if option not in ("--flavor", "--count")]):
+        raise Invalid("request.mixed", f"--flavor and {others[0]} both size the guest.", "Give one of them.")
 
 
 def _shape(db: Reader, wish: Wish) -> Shape:
@@ -170,6 +213,9 @@ def command_of(booking: Booking) -> str:
         "--hosts": booking.hosts,
         "--where": booking.where,
         "--on": booking.on,
+        "--in": booking.aggregates,
+        "--zone": booking.zone,
+        "--trait": booking.traits,
         "--image": booking.image,
         "--project": booking.project,
         "--start": booking.start if isinstance(booking.start, str) else iso(booking.start),

@@ -4,7 +4,9 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+from moorage.core.aggregates import UNGROUPED, Membership
 from moorage.core.cards import Card
 from moorage.core.claims import Bindings, Claim, Holder
 from moorage.core.clock import Window
@@ -12,9 +14,11 @@ from moorage.core.device_state import DeviceState
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
+from moorage.store.aggregates import memberships
 from moorage.store.claims import LIVE, bindings, claims
 from moorage.store.devices import states_of
 from moorage.store.hosts import HostRecord, changed_since, outages
+from moorage.store.providers import providers
 from moorage.store.rows import Db
 
 _inventory = functools.lru_cache(maxsize=16_384)(Inventory.of)
@@ -50,6 +54,8 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
         if row.card:
             cards[row.host_id].append(row.card)
     states = states_of(db, [record.name for record in records])
+    grouped = memberships(db, ids)
+    traits = {row.host_id: row.traits for row in providers.find(db, host_id=ids, parent=None, removed=False)}
     out: dict[int, list[Window]] = defaultdict(list)
     for outage in outages.find(db, host_id=ids):
         out[outage.host_id].append(Window(outage.start, outage.end))
@@ -60,9 +66,15 @@ def refreshed(db: Db, fleet: Fleet, records: Sequence[HostRecord]) -> Fleet:
             hosts.pop(record.id, None)
         else:
             devices = states[record.name]
-            inventory = _inventory_of(record, devices, cards[record.id])
             hosts[record.id] = _host(
-                record, inventory, devices, claimed[record.id], bound[record.id], out[record.id]
+                record,
+                _inventory_of(record, devices, cards[record.id]),
+                grouped.get(record.id, UNGROUPED),
+                devices=devices,
+                claims=tuple(claimed[record.id]),
+                bindings=bound[record.id],
+                outages=tuple(sorted(out[record.id])),
+                custom_traits=traits.get(record.id, frozenset()),
             )
     return hosts
 
@@ -75,24 +87,20 @@ def _inventory_of(record: HostRecord, devices: DeviceState, held: Sequence[Card]
     return _beside(inventory, strays, dirty) if strays or dirty else inventory
 
 
-def _host(
-    record: HostRecord,
-    inventory: Inventory,
-    devices: DeviceState,
-    claimed: Sequence[Claim],
-    bound: Bindings,
-    out: Sequence[Window],
-) -> Host:
+def _host(record: HostRecord, inventory: Inventory, membership: Membership, **parts: Any) -> Host:
     identity = {"name": record.name, "simulated": str(record.agent.simulated).lower()}
     return Host(
         id=record.id,
         name=record.name,
         inventory=inventory,
         mode=record.mode,
-        properties={**record.labels, **record.properties, **inventory.facts, **identity},
-        claims=tuple(claimed),
-        bindings=bound,
-        outages=tuple(sorted(out)),
+        properties={
+            **membership.properties,
+            **record.labels,
+            **record.properties,
+            **inventory.facts,
+            **identity,
+        },
         online=record.online,
         cordoned=record.cordoned or record.arrived is not None,
         held=record.arrived is not None,
@@ -100,6 +108,7 @@ def _host(
         simulated=record.agent.simulated,
         runs_vms=record.agent.runs_vms,
         passes_devices=record.agent.passes_devices,
-        devices=devices,
+        membership=membership,
         revision=record.revision,
+        **parts,
     )

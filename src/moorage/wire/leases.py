@@ -30,6 +30,8 @@ class Wish(Order):
     """`none`, `existing`, `adjust`, `dedicated` or `isolate_threads`, or another of oVirt's names for them."""
     topology: Line | None = None
     """The guest's sockets, cores and threads, as in `2x8x2`, in place of `cores`."""
+    flavor: Line | None = None
+    """A named size, in place of the fields above."""
     count: Count | None = None
     """Copies of the shape: all or none."""
     hosts: Count | None = None
@@ -37,6 +39,13 @@ class Wish(Order):
     """A filter on host properties, such as `rack=r1 and gpu_count>=4`, or Blazar's JSON."""
     on: Annotated[list[Line], Field(max_length=1000)] = Field(default_factory=list)
     """Only these hosts."""
+    aggregates: Annotated[list[Line], Field(max_length=16)] = Field(default_factory=list)
+    """Only hosts that are in all of these."""
+    zone: Line | None = None
+    traits: Annotated[list[Annotated[str, Field(pattern="^!?[A-Z0-9_]{1,255}$")]], Field(max_length=64)] = (
+        Field(default_factory=list)
+    )
+    """Only hosts that have these, and lack those that begin with '!'."""
 
 
 class TimedWish(Wish):

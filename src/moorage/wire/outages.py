@@ -32,7 +32,7 @@ class Outage(Reply):
 
 
 class Hit(Reply):
-    """A lease, or an open-ended VM, that the outage hits."""
+    """A lease, or an open-ended VM, that a change of its hosts hits."""
 
     lease: str | None
     lease_id: str | None

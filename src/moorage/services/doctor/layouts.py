@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from moorage.core.allotment import CpuFunction
 from moorage.core.claims import Claim
 from moorage.core.layout import Layout
+from moorage.core.policies import Pinning
 from moorage.core.pools import memory_pool
 from moorage.services.doctor.books import Page
 
@@ -14,7 +15,7 @@ def overlaps(page: Page) -> Iterator[str]:
     users: dict[str, list[str]] = defaultdict(list)
     for vm in page.vms:
         if vm.layout:
-            cpus = () if vm.layout.shared else sorted(vm.layout.cpus)
+            cpus = _own_cpus(page, vm.layout)
             for part in (
                 *(f"CPU {cpu}" for cpu in cpus),
                 *(f"Device {d.address}" for d in vm.layout.devices),
@@ -37,7 +38,7 @@ def trespasses(page: Page) -> Iterator[str]:
     for name, layout, claim in _laid_out(page):
         own = set(page.units(claim))
         lost = {unit.kind for unit in own if unit not in inventory.pool_of}
-        for cpu in sorted(layout.cpus - set(inventory.cpus[CpuFunction.SHARED] if layout.shared else ())):
+        for cpu in _own_cpus(page, layout):
             if not (owners[cpu] in own if cpu in owners else "core" in lost):
                 yield f"VM {name} is pinned to CPU {cpu}, which it does not hold."
         for address in (device.address for device in layout.devices):
@@ -51,6 +52,8 @@ def trespasses(page: Page) -> Iterator[str]:
 
 def misalignments(page: Page) -> Iterator[str]:
     core_of = {cpu: core for core in page.inventory.machine.cores for cpu in core.cpus}
+    # Only a dedicated guest is promised that its siblings are the host's.
+    loose = {vm.name for vm in page.vms if vm.cpus and vm.cpus.pinning is not Pinning.DEDICATED}
     for name, layout, _ in _laid_out(page):
         home = {vcpu: cell.host_node for cell in layout.cells for vcpu in cell.vcpus}
         for vcpu in layout.vcpus:
@@ -62,10 +65,16 @@ def misalignments(page: Page) -> Iterator[str]:
             if len(nodes) > 1:
                 yield f"vCPU {vcpu.id} of VM {name} does not run on the node of its cell's memory."
         width = layout.topology.threads
-        for first in range(0, 0 if layout.shared else len(layout.vcpus), width):
+        for first in range(0, 0 if name in loose else len(layout.vcpus), width):
             cpus = [cpu for vcpu in layout.vcpus[first : first + width] for cpu in vcpu.cpus]
             if width > 1 and len({core_of[cpu] for cpu in cpus if cpu in core_of}) > 1:
                 yield f"The threads of core {first // width} of VM {name} are not siblings on the host."
+
+
+def _own_cpus(page: Page, layout: Layout) -> list[int]:
+    """Shared cores are everybody's, but only for vCPUs that are meant to float, and for emulators."""
+    pinned = () if layout.shared else (cpu for vcpu in layout.vcpus for cpu in vcpu.cpus)
+    return sorted((layout.cpus - set(page.inventory.cpus[CpuFunction.SHARED])).union(pinned))
 
 
 def _laid_out(page: Page) -> Iterator[tuple[str, Layout, Claim]]:

@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "aggregates",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("uuid", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("metadata", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=True),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_aggregates"),
+        sa.UniqueConstraint("uuid", name="uq_aggregates_uuid"),
+    )
+    op.create_table(
         "aliases",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("any_of", sa.Text(), nullable=False),
@@ -48,6 +60,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_events"),
     )
     op.create_index("ix_events_project_id", "events", ["project_id"])
+    op.create_table(
+        "flavors",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("vcpus", sa.Integer(), nullable=False),
+        sa.Column("memory_mib", sa.BigInteger(), nullable=False),
+        sa.Column("disk_gib", sa.BigInteger(), nullable=False),
+        sa.Column("ephemeral_gib", sa.BigInteger(), nullable=False),
+        sa.Column("swap_mib", sa.BigInteger(), nullable=False),
+        sa.Column("rxtx_factor", sa.Double(), nullable=False),
+        sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("project_ids", sa.Text(), nullable=False),
+        sa.Column("extra_specs", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("seq", name="pk_flavors"),
+        sa.UniqueConstraint("id", name="uq_flavors_id"),
+        sa.UniqueConstraint("name", name="uq_flavors_name"),
+    )
     op.create_table(
         "host_declarations",
         sa.Column("name", sa.Text(), nullable=False),
@@ -156,6 +187,17 @@ def upgrade() -> None:
         sa.Column("value", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
     )
+    op.create_table(
+        "aggregate_members",
+        sa.Column("aggregate_id", sa.Integer(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["aggregate_id"], ["aggregates.id"], name="fk_aggregate_members_aggregate_id"
+        ),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_aggregate_members_host_id"),
+        sa.PrimaryKeyConstraint("aggregate_id", "host_id", name="pk_aggregate_members"),
+    )
+    op.create_index("ix_aggregate_members_host_id", "aggregate_members", ["host_id"])
     op.create_table(
         "allocations",
         sa.Column("consumer", sa.Text(), nullable=False),

@@ -1,0 +1,37 @@
+"""Routes for host aggregates."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import TheCaller, TheSite
+from moorage.services import aggregates
+from moorage.wire import aggregates as wire
+
+router = APIRouter(tags=["aggregates"])
+
+
+@router.get("/aggregates")
+def list_aggregates(site: TheSite, caller: TheCaller) -> list[wire.Aggregate]:
+    return aggregates.list_aggregates(site, caller)
+
+
+@router.post("/aggregates", status_code=201)
+def add_aggregate(site: TheSite, caller: TheCaller, order: wire.NewAggregate) -> wire.AggregateOutcome:
+    return aggregates.add_aggregate(site, caller, order)
+
+
+@router.get("/aggregates/{aggregate}")
+def show_aggregate(site: TheSite, caller: TheCaller, aggregate: str) -> wire.Aggregate:
+    return aggregates.show_aggregate(site, caller, aggregate)
+
+
+@router.patch("/aggregates/{aggregate}")
+def change_aggregate(
+    site: TheSite, caller: TheCaller, aggregate: str, change: wire.AggregateChange
+) -> wire.AggregateOutcome:
+    """Leases that their hosts no longer suit move if they can, and are named either way."""
+    return aggregates.change_aggregate(site, caller, aggregate, change)
+
+
+@router.delete("/aggregates/{aggregate}", status_code=204)
+def delete_aggregate(site: TheSite, caller: TheCaller, aggregate: str) -> None:
+    aggregates.delete_aggregate(site, caller, aggregate)

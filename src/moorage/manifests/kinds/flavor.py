@@ -1,0 +1,71 @@
+"""Flavors."""
+
+from typing import Annotated
+
+from pydantic import Field, PlainSerializer, WithJsonSchema
+
+from moorage.core.policies import MOST_VCPUS
+from moorage.core.sizes import parse_size_mib, size_text
+from moorage.manifests.kind import Declaration, Kind, Work
+from moorage.manifests.validation import Spec, read_with
+from moorage.services import flavors
+from moorage.services.access import THE_SERVICE
+from moorage.services.declarations import Reader
+from moorage.wire import flavors as wire
+from moorage.wire.base import Line
+
+Size = Annotated[
+    int,
+    Field(ge=1, le=2**30),
+    read_with(parse_size_mib),
+    PlainSerializer(size_text),
+    WithJsonSchema({"type": "string", "examples": ["64G"]}),
+]
+
+
+class FlavorSpec(Spec):
+    """A named size for VMs, with Nova's extra specs."""
+
+    vcpus: int = Field(ge=1, le=MOST_VCPUS)
+    memory: Size
+    disk: Size | None = None
+    """Rounded up to whole GiB."""
+    extra_specs: wire.ExtraSpecs = Field(default_factory=dict)
+    public: bool = True
+    projects: list[Line] = Field(default_factory=list, max_length=1000)
+    """Who may use it, if it is not public."""
+    description: Annotated[str, Field(max_length=65_535)] | None = None
+
+
+_SAME = {"vcpus", "extra_specs", "public", "projects", "description"}
+
+
+def _current(db: Reader) -> dict[str, FlavorSpec]:
+    return {
+        each.name: FlavorSpec(
+            memory=each.memory_mib, disk=each.disk_gib * 1024 or None, **each.model_dump(include=_SAME)
+        )
+        for each in flavors.views(db, THE_SERVICE, flavors.visible(db, THE_SERVICE))
+    }
+
+
+def _put(work: Work, declared: Declaration[FlavorSpec]) -> None:
+    spec = declared.spec
+    same = {name: getattr(spec, name) for name in _SAME}
+    wanted = wire.FlavorSpec(memory_mib=spec.memory, disk_gib=-(-(spec.disk or 0) // 1024), **same)
+    flavors.declare(work.site, work.tx, work.caller, declared.name, wanted)
+
+
+def _remove(work: Work, declared: Declaration[FlavorSpec]) -> None:
+    flavors.remove(work.tx, flavors.find_flavor(work.tx, work.caller, declared.name))
+
+
+def _report(work: Work) -> None:
+    for flavor in flavors.views(work.tx, work.caller, flavors.visible(work.tx, work.caller)):
+        if flavor.problems and (declared := work.declared.get((KIND.name, flavor.name))):
+            work.findings.warn(
+                declared.place(), f"Flavor {flavor.name} cannot be used: {'; '.join(flavor.problems)}."
+            )
+
+
+KIND: Kind[FlavorSpec] = Kind("Flavor", FlavorSpec, _current, _put, _remove, finish=(_report,), names=Line)
