@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI, Request
 
 from moorage.api import (
     agents,
@@ -27,7 +27,7 @@ from moorage.api import (
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
 from moorage.api.gate import Gate
-from moorage.services import tokens
+from moorage.services import logins
 from moorage.services.site import Site
 from moorage.wire.base import ErrorReply, Reply
 from moorage.wire.identity import IssuedToken, Login
@@ -75,8 +75,8 @@ def versions() -> Versions:
 
 
 @public.post("/v1/login")
-def log_in(site: TheSite, login: Login) -> IssuedToken:
-    return tokens.log_in(site, login)
+def log_in(site: TheSite, request: Request, login: Login) -> IssuedToken:
+    return logins.log_in(site, login, request.client.host if request.client else "")
 
 
 def create_app(site: Site) -> FastAPI:

@@ -14,6 +14,7 @@ from moorage.api.app import create_app
 from moorage.controllers.roster import roster
 from moorage.core.clock import Clock
 from moorage.core.errors import Invalid, Unavailable
+from moorage.openstack.identity import app as keystone
 from moorage.openstack.placement import app as placement
 from moorage.server import admin_env
 from moorage.server.settings import Settings
@@ -29,7 +30,8 @@ def open_site(settings: Settings, url: str, clock: Clock = time.time) -> Site:
     """A new database gets its tables, its administrator and `admin.env`."""
     try:
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        site = Site(Store(settings.database_url, clock), settings.data, url, settings.policy)
+        store = Store(settings.database_url, clock)
+        site = Site(store, settings.data, url, settings.policy, url_is_public=bool(settings.public_url))
         identity.found_site(site, partial(admin_env.write, settings.data, url))
         admin_env.follow(settings.data, url)
     except OSError as error:
@@ -43,6 +45,7 @@ def open_site(settings: Settings, url: str, clock: Clock = time.time) -> Site:
 
 def compose(site: Site) -> FastAPI:
     app = create_app(site)
+    keystone.mount(app, site)
     placement.mount(app, site)
     return app
 

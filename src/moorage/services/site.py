@@ -7,6 +7,7 @@ from pathlib import Path
 
 from moorage.core.calendar import Terms
 from moorage.core.clock import DAY, HOUR, Instant
+from moorage.services.throttle import Throttle
 from moorage.store.database import Store
 from moorage.store.forest import ForestCache
 from moorage.store.quotas import limited_in_size
@@ -42,6 +43,11 @@ class Site:
     heartbeats: dict[int, Instant] = field(default_factory=dict)
     """When each host was last heard from. They come too often to go through the write lock."""
     forest: ForestCache = field(default_factory=ForestCache)
+    url_is_public: bool = False
+    """Whether an operator gave `url`. Otherwise links follow the address that a client used."""
+    throttle: Throttle = field(default_factory=Throttle)
+    sessions: dict[str, str] = field(default_factory=dict, repr=False)
+    """The token that each user's OpenStack logins share. The database holds only its hash."""
 
     def revision(self) -> int:
         with self.store.read() as db:
