@@ -43,13 +43,14 @@ def apply_change(site: Site, tx: Writer, host: Host, change: wire.HostChange) ->
         cordoned=old.cordoned if change.cordoned is None else change.cordoned,
         properties={key: value for key, value in merged.items() if value is not None},
     )
+    if change.cordoned is not None:
+        new = replace(new, cordon_reason=change.cordon_reason if change.cordoned else None)
     if new == old:
         return []
     hosts.save(tx, new)
     tx.touch(host.id)
-    fields = [
-        field for field in ("mode", "cordoned", "properties") if getattr(old, field) != getattr(new, field)
-    ]
+    settable = ("mode", "cordoned", "cordon_reason", "properties")
+    fields = [field for field in settable if getattr(old, field) != getattr(new, field)]
     values = {field: {"old": getattr(old, field), "new": getattr(new, field)} for field in fields}
     tx.record(
         "host.changed", host.name, f"Host {host.name} was changed: {', '.join(fields)}.", None, **values

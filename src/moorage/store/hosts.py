@@ -56,6 +56,7 @@ class HostRecord:
     """The properties that its profiles give it."""
     arrived: Machine | None = None
     """What the agent sees, while that is held for review and `machine` is still the old one."""
+    cordon_reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,7 @@ hosts = Rows(
         sa.Column("division", Json(Division, shared=True), nullable=False),
         sa.Column("labels", Json(dict[str, str]), nullable=False),
         sa.Column("arrived", Json(Machine, shared=True)),
+        sa.Column("cordon_reason", sa.Text),
     ),
 )
 

@@ -80,6 +80,8 @@ class HostChange(Order):
     mode: Mode | None = None
     cordoned: bool | None = None
     """A cordoned host takes no new work, and keeps what it has."""
+    cordon_reason: Line | None = None
+    """Counts only beside `cordoned: true`."""
     properties: Annotated[dict[PropertyName, Line | None], Field(max_length=256)] = Field(
         default_factory=dict
     )

@@ -113,6 +113,7 @@ def upgrade() -> None:
         sa.Column("division", sa.Text(), nullable=False),
         sa.Column("labels", sa.Text(), nullable=False),
         sa.Column("arrived", sa.Text(), nullable=True),
+        sa.Column("cordon_reason", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_hosts"),
         sa.UniqueConstraint("credential_hash", name="uq_hosts_credential_hash"),
     )
