@@ -104,7 +104,10 @@ def devices_fit(free, demand, guest):
 
 
 def fewest_by_brute_force(nodes, free, demand):
-    """A guest with set cells spans those alone. Any other may also reach a node for its devices only."""
+    """With set cells or a strict policy, a guest spans its cells alone. Else a node may give only devices."""
+    strict = demand.cells or any(
+        want.affinity in (Affinity.REQUIRED, Affinity.SOCKET) for want in demand.wants
+    )
     cell_sets = {frozenset(deal) for deal in ways_to_deal(nodes, free, demand)}
     sizes = []
     for flags in product((False, True), repeat=nodes):
@@ -114,7 +117,7 @@ def fewest_by_brute_force(nodes, free, demand):
             Align.NODE: len(guest) == 1,
             Align.SOCKET: len({n // 2 for n in guest}) == 1,
         }
-        has_cells = any(cells == guest if demand.cells else cells <= guest for cells in cell_sets)
+        has_cells = any(cells == guest if strict else cells <= guest for cells in cell_sets)
         if aligned[demand.align] and has_cells and devices_fit(free, demand, guest):
             sizes.append(len(guest))
     return min(sizes, default=None)

@@ -19,6 +19,9 @@ from moorage.core.request import Align
 
 Vector = tuple[int, ...]
 
+_STRICT = (Affinity.REQUIRED, Affinity.SOCKET)
+"""These measure from the guest's cores, so with one of them no node may give only devices."""
+
 
 @dataclass(frozen=True, slots=True)
 class Fit:
@@ -168,6 +171,8 @@ def _fit_on(inventory: Inventory, free: Amounts, demand: Demand, nodes: Sequence
         return None
     cells = _match_cells(demand, nodes) if demand.cells else _spread(demand, nodes, devices)
     if cells is None:
+        return None
+    if len(cells) < len(nodes) and any(want.affinity in _STRICT for want in demand.wants):
         return None
     amounts = dict(devices)
     for node, cell in cells.items():

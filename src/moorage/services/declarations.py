@@ -1,5 +1,6 @@
 """Carrying out declarations: in one transaction or not at all, and with every booking that they touch named."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -71,7 +72,9 @@ def effects_on_bookings(transaction: Transaction) -> list[BookingEffect]:
     effects = []
     for was in old.values():
         now = new.get(was.id, was)
-        moved = now.host_id != was.host_id or (now.amounts != was.amounts and not now.exclusive)
+        moved = now.host_id != was.host_id or (
+            _by_node(now) != _by_node(was) and not (now.exclusive or now.started)
+        )
         if not moved and now.trouble == was.trouble:
             continue
         noun, name = _holder(tx, was)
@@ -86,6 +89,14 @@ def effects_on_bookings(transaction: Transaction) -> list[BookingEffect]:
             )
         )
     return sorted(set(effects), key=lambda effect: (effect.host, effect.name, effect.model_dump_json()))
+
+
+def _by_node(claim: Claim) -> Counter[int | None]:
+    """A pool that only changes its key, as when a card gets another class, is no move."""
+    amounts: Counter[int | None] = Counter()
+    for pool, amount in claim.amounts.items():
+        amounts[pool.node] += amount
+    return amounts
 
 
 def _claims(fleet: Fleet, host_ids: set[int]) -> dict[str, Claim]:

@@ -6,9 +6,10 @@ Hardware vanishes, so a host may be overbooked, but then the claims that lose by
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
+from moorage.core.aliases import Affinity
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant, iso
-from moorage.core.pools import DEDICATED, Resource, added, nodes_of, total
+from moorage.core.pools import CARDS, DEDICATED, Resource, added, nodes_of, total
 from moorage.core.request import Align, Shape
 from moorage.services.doctor.books import Page, named
 
@@ -70,6 +71,11 @@ def _shortcomings(page: Page, claim: Claim, shape: Shape) -> Iterator[str]:
     shared = total(claim.amounts, Resource.SHARED_VCPUS)
     for what, promised, given in (
         ("GPUs", shape.gpus, total(claim.amounts, Resource.GPUS)),
+        (
+            "devices",
+            shape.gpus + sum(ask.count for ask in shape.devices) if shape.devices else 0,
+            total(claim.amounts, *CARDS),
+        ),
         ("cores", shape.cores, shared or total(claim.amounts, *DEDICATED)),
         ("MiB of memory", shape.memory_mib, total(claim.amounts, Resource.MEMORY)),
     ):
@@ -78,7 +84,8 @@ def _shortcomings(page: Page, claim: Claim, shape: Shape) -> Iterator[str]:
     page_sizes = {pool.variant for pool in claim.amounts if pool.resource is Resource.MEMORY}
     if page_sizes - {str(shape.page_size_kib or "")}:
         yield "has memory of another page size than it was promised"
-    nodes = nodes_of(claim.amounts)
+    roams = any(ask.alias.numa_policy in (Affinity.SOCKET, Affinity.PREFERRED) for ask in shape.devices)
+    nodes = nodes_of({pool: n for pool, n in claim.amounts.items() if not (roams and pool.resource in CARDS)})
     most = 1 if shape.align is Align.NODE else shape.numa_nodes or shape.most_nodes
     if most and len(nodes) > most:
         yield f"lies on {len(nodes)} NUMA nodes, and was promised {most}"
