@@ -87,7 +87,8 @@ def _require_parent(edit: Edit, provider: Provider) -> None:
             f"There is no resource provider {provider.parent}.",
             "Create the parent first.",
         )
-    if provider.uuid in edit.forest.lineage(provider.parent):
+    lost_parent = edit.forest.tree_of(provider.parent).root.parent
+    if provider.uuid in (*edit.forest.lineage(provider.parent), lost_parent):
         raise Invalid(
             "provider.loop",
             f"{provider.name} would be its own ancestor.",
