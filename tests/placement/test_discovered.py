@@ -238,8 +238,13 @@ def test_the_apis_traits_aggregates_and_children_join_the_discovered_ones(lab, p
     query = f"resources=PCPU:2,VGPU:1&required=CUSTOM_GOLD,COMPUTE_NODE&member_of={racks[0]}"
     assert placement.candidates(query) == [{"h": {"PCPU": 2}, "licences": {"VGPU": 1}}]
     with lab.site.store.read() as db:
-        traits = labels.host_traits(lab.site, db, host)
-    assert traits == {"COMPUTE_NODE", "HW_ARCH_X86_64", "HW_CPU_HYPERTHREADING", "CUSTOM_GOLD"}
+        assert db.fleet[host.id].custom_traits == {"CUSTOM_GOLD"}
+    assert set(placement.read("h", "traits")) == {
+        "COMPUTE_NODE",
+        "HW_ARCH_X86_64",
+        "HW_CPU_HYPERTHREADING",
+        "CUSTOM_GOLD",
+    }
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -17,7 +17,6 @@ from moorage.core.providers.model import NOBODY, Consumer, Origin, Provider, Res
 
 _NAMESPACE = uuid.UUID("5d0c1f0e-7a53-4b6e-9c41-3f6d2a8b90e7")
 _CARD_TRAITS = frozenset({"COMPUTE_MANAGED_PCI_DEVICE", "OWNER_NOVA"})
-_ARCH_TRAITS = {"x86_64": "HW_ARCH_X86_64", "aarch64": "HW_ARCH_AARCH64", "ppc64le": "HW_ARCH_PPC64LE"}
 
 _ByClass = Mapping[str, Sequence[Card]]
 
@@ -58,7 +57,7 @@ def _root(host: Host, room: Counter[Pool], holders: Mapping[str, Consumer]) -> P
         ratio = SHARED_VCPUS_PER_THREAD if name == "VCPU" else 1
         stocks[name] = Stock(amount // ratio, max_unit=amount // ratio, allocation_ratio=float(ratio))
     held = added(claim.amounts for claim in host.claims if claim.started and claim.parent_id is None)
-    traits = _root_traits(host)
+    traits = host.discovered_traits
     return Provider(
         provider_uuid(host),
         host.name,
@@ -68,17 +67,6 @@ def _root(host: Host, room: Counter[Pool], holders: Mapping[str, Consumer]) -> P
         used=hardware.by_class(held, inventory),
         origin=Origin(host.id, None, traits, hardware.by_class(room, inventory), holders),
     )
-
-
-def _root_traits(host: Host) -> frozenset[str]:
-    machine = host.inventory.machine
-    traits = (
-        "COMPUTE_NODE",
-        _ARCH_TRAITS.get(machine.arch or ""),
-        "HW_CPU_HYPERTHREADING" if machine.threads > len(machine.cores) else None,
-        "COMPUTE_STATUS_DISABLED" if host.cordoned or host.down else None,
-    )
-    return frozenset(filter(None, traits))
 
 
 def _child(host: Host, root: Provider, address: str, cards: _ByClass, free: Resources) -> Provider:

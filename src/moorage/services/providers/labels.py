@@ -7,11 +7,11 @@ from moorage.core.host import Host
 from moorage.core.providers.discovered import provider_uuid
 from moorage.core.providers.model import Provider
 from moorage.services.access import Caller
-from moorage.services.providers.editing import Edit, editing, forest_of
+from moorage.services.providers.editing import Edit, editing
 from moorage.services.providers.vocabulary import require_known
 from moorage.services.site import Site
 from moorage.store.providers import providers
-from moorage.store.transactions import Reader, Writer
+from moorage.store.transactions import Writer
 
 
 def set_traits(
@@ -36,11 +36,6 @@ def set_aggregates(
         new = replace(edit.get(uuid, generation), aggregates=tuple(aggregates))
         edit.record(new, "aggregates_set", "was put in other aggregates", aggregates=new.aggregates)
         return edit.save(new, advance=generation is not None)
-
-
-def host_traits(site: Site, db: Reader, host: Host) -> frozenset[str]:
-    """Those of the host's root provider, discovered and custom."""
-    return forest_of(site, db).providers[provider_uuid(host)].traits
 
 
 def set_membership(site: Site, tx: Writer, host: Host, aggregate: str, *, member: bool) -> None:
