@@ -7,6 +7,9 @@ from typing import Literal
 from moorage.core.errors import Invalid
 
 HEADER_BYTES = 512
+DEFAULT_LOGIN_USER = "moorage"
+
+Firmware = Literal["bios", "uefi", "any"]
 
 _QCOW2 = struct.Struct(">4sIQIIQI")
 _INCOMPATIBLE_FEATURES = slice(72, 80)

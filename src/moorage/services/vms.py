@@ -1,19 +1,23 @@
 """Looking at VMs, and starting, stopping and deleting them."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import FOREVER, iso
-from moorage.core.errors import Conflict
+from moorage.core.errors import Conflict, Invalid
 from moorage.core.lifecycle import released
 from moorage.core.policies import Pinning
 from moorage.core.pools import DISK, Resource, total
 from moorage.core.request import Shape
-from moorage.services import journal, ledger, naming, properties
+from moorage.services import journal, ledger, naming, networks, properties, setups
 from moorage.services.access import Caller
+from moorage.services.images import find_image
 from moorage.services.leases import find_lease
+from moorage.services.networks import Attached
+from moorage.services.setups import PLAIN, Setup
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.hosts import HostRecord, hosts
@@ -21,14 +25,22 @@ from moorage.store.identity import projects, users
 from moorage.store.leases import LeaseRecord, leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import ImageRecord, VmRecord, images, vms
-from moorage.wire.vms import Vm, VmState
+from moorage.wire.vms import Port, Rebuild, Vm, VmState
 
 Action = Literal["start", "stop", "reboot"]
 
 
 def is_live(vm: VmRecord) -> bool:
     """It holds hardware and has not been told to let go of it, or has yet to get some."""
-    return vm.host_id is None or (vm.claim_id is not None and not vm.stop_revision)
+    return _waits(vm) or _holds_hardware(vm)
+
+
+def _holds_hardware(vm: VmRecord) -> bool:
+    return vm.claim_id is not None and not vm.stop_revision
+
+
+def _waits(vm: VmRecord) -> bool:
+    return vm.host_id is None or (vm.next_seat_id is not None and not _holds_hardware(vm))
 
 
 def find_vm(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
@@ -43,12 +55,18 @@ def add_pending(
     image: ImageRecord,
     seats: Sequence[Claim],
     shape: Shape | None,
+    setup: Setup = PLAIN,
+    *,
+    unique: bool = True,
 ) -> list[VmRecord]:
-    """A VM for each seat, to start with it. Several are called NAME-1, NAME-2 and so on."""
+    """A VM for each seat, to start with it. Several are called NAME-1, NAME-2 and so on.
+
+    Without `unique` a name may repeat, as those of Nova's servers do.
+    """
     names = [name] if len(seats) == 1 else [f"{name}-{number}" for number in range(1, len(seats) + 1)]
     project_id = seats[0].project_id or caller.project_id
-    for other in filter(is_live, vms.find(tx, name=names, project_id=project_id, deleted=False)):
-        raise naming.taken("VM", other.name)
+    if unique:
+        require_free_names(tx, project_id, names)
     added = [
         VmRecord(
             site.new_id(),
@@ -64,9 +82,16 @@ def add_pending(
         for each, seat in zip(names, seats, strict=True)
     ]
     vms.add(tx, *added)
+    setups.give(tx, [vm.id for vm in added], setup)
     for vm in added:
         journal.about_vm(tx, vm, "created", f"was created from {image.name}")
     return added
+
+
+def require_free_names(db: Reader, project_id: str, names: Sequence[str], but_id: str | None = None) -> None:
+    for other in vms.find(db, name=list(names), project_id=project_id, deleted=False):
+        if is_live(other) and other.id != but_id:
+            raise naming.taken("VM", other.name)
 
 
 def show_vm(site: Site, caller: Caller, name: str) -> Vm:
@@ -81,33 +106,61 @@ def list_vms(site: Site, caller: Caller, lease: str | None, limit: int, after: s
 
 
 def power(site: Site, caller: Caller, name: str, action: Action) -> Vm:
-    """A stopped VM keeps its hardware. Starting one that runs, or stopping one that does not, changes nothing."""
     caller.require_member(f"{action} a VM")
     with site.store.write(caller.name) as tx:
+        return views(tx, [switch(tx, find_vm(tx, caller, name), action)])[0]
+
+
+def switch(tx: Writer, vm: VmRecord, action: Action) -> VmRecord:
+    """A stopped VM keeps its hardware. Starting one that runs, or stopping one that does not, changes nothing."""
+    if action == "stop" and vm.host_id is not None:
+        return _order(tx, vm, replace(vm, running=False), action)
+    _require_hardware(vm)
+    if action == "start" and vm.running and (vm.seen.up or vm.seen.boot < vm.boot):
+        return vm
+    return _order(tx, vm, replace(vm, running=True, boot=vm.boot + 1), action)
+
+
+def rebuild_vm(site: Site, caller: Caller, name: str, order: Rebuild) -> Vm:
+    caller.require_member("rebuild a VM")
+    with site.store.write(caller.name) as tx:
         vm = find_vm(tx, caller, name)
-        if vm.host_id is None:
-            raise Conflict(
-                "vm.pending",
-                f"VM {vm.name} waits for its lease to start.",
-                "Wait for that, or delete the VM.",
-            )
-        if action != "stop" and not is_live(vm):
-            raise Conflict(
-                "vm.no_hardware",
-                f"VM {vm.name} no longer holds any hardware.",
-                "Book again with `moorage book`.",
-            )
-        if action == "stop":
-            new = replace(vm, running=False)
-        elif action == "start" and vm.running and (vm.seen.up or vm.seen.boot < vm.boot):
-            new = vm
-        else:
-            new = replace(vm, running=True, boot=vm.boot + 1)
-        if new != vm:
-            vms.save(tx, new)
-            tx.touch(vm.host_id)
-            journal.about_vm(tx, vm, f"{action}_asked", f"was told to {action}")
-        return views(tx, [new])[0]
+        return views(tx, [rebuild(tx, vm, find_image(tx, order.image or vm.image_id))])[0]
+
+
+def rebuild(tx: Writer, vm: VmRecord, image: ImageRecord) -> VmRecord:
+    """Boot from a fresh disk. The VM keeps its hardware, addresses, keys and user data."""
+    _require_hardware(vm)
+    disk_gib = claims.get(tx, vm.disk_id).amounts[DISK]
+    if image.virtual_bytes > disk_gib * 2**30:
+        raise Invalid(
+            "request.disk",
+            f"Image {image.name} does not fit on the {disk_gib} GiB disk of VM {vm.name}.",
+            "Choose a smaller image, or make a new VM.",
+        )
+    fresh = replace(vm, image_id=image.id, generation=vm.generation + 1, running=True, boot=vm.boot + 1)
+    return _order(tx, vm, fresh, "rebuild")
+
+
+def _order(tx: Writer, vm: VmRecord, new: VmRecord, verb: str) -> VmRecord:
+    if new != vm and vm.host_id is not None:
+        vms.save(tx, new)
+        tx.touch(vm.host_id)
+        journal.about_vm(tx, vm, f"{verb}_asked", f"was told to {verb}")
+    return new
+
+
+def _require_hardware(vm: VmRecord) -> None:
+    if _waits(vm):
+        raise Conflict(
+            "vm.pending", f"VM {vm.name} waits for its lease to start.", "Wait for that, or delete the VM."
+        )
+    if not _holds_hardware(vm):
+        raise Conflict(
+            "vm.no_hardware",
+            f"VM {vm.name} no longer holds any hardware.",
+            f"Book again with `moorage book NAME --resume {shlex.quote(vm.name)} --for LENGTH`.",
+        )
 
 
 def delete_vm(site: Site, caller: Caller, name: str) -> None:
@@ -127,7 +180,7 @@ def delete(tx: Writer, vm: VmRecord) -> None:
                 tx, [released(claim, tx.now) for claim in (seat, *tx.fleet[seat.host_id].followers(seat))]
             )
         return
-    vms.save(tx, replace(vm, running=False, deleted=True, stop_revision=tx.revision))
+    vms.save(tx, replace(vm, running=False, deleted=True, stop_revision=tx.revision, next_seat_id=None))
     held = claims.find(tx, id=[vm.claim_id, vm.disk_id])
     ledger.commit(
         tx, [replace(c, state=ClaimState.RELEASING, end=max(c.start, min(c.end, tx.now))) for c in held]
@@ -144,34 +197,63 @@ def _without_models(vm: VmRecord) -> VmRecord:
 def views(db: Reader, found: Sequence[VmRecord]) -> list[Vm]:
     if properties.is_private(db, "gpu_model"):
         found = [_without_models(vm) for vm in found]
-    seats = claims.by_key(db, [vm.seat_id for vm in found])
+    seats = claims.by_key(db, [_seat_id(vm) for vm in found])
     disks = claims.by_key(db, [vm.disk_id or f"{vm.seat_id}.disk" for vm in found])
     homes = hosts.by_key(db, [seat.host_id for seat in seats.values()])
-    tenancies = leases.by_key(db, [vm.lease_id for vm in found if vm.lease_id])
+    tenancies = leases.by_key(db, [seat.lease_id for seat in seats.values() if seat.lease_id])
+    sources = images.by_key(db, [vm.image_id for vm in found])
+    ports = networks.ports_of(db, [vm.id for vm in found])
     names = {
         record.id: record.name
         for records in (
             projects.find(db, id={vm.project_id for vm in found}),
             users.find(db, id={vm.user_id for vm in found}),
-            images.find(db, id={vm.image_id for vm in found}),
         )
         for record in records
     }
     return [
         _view(
             vm,
-            seats[vm.seat_id],
+            seat := seats[_seat_id(vm)],
             disks[vm.disk_id or f"{vm.seat_id}.disk"],
-            homes[seats[vm.seat_id].host_id],
-            tenancies.get(vm.lease_id),
+            homes[seat.host_id],
+            tenancies.get(seat.lease_id),
+            sources[vm.image_id],
+            _ports(vm, ports[vm.id]),
             names,
         )
         for vm in found
     ]
 
 
+def _seat_id(vm: VmRecord) -> str:
+    """A VM that waits to be resumed is shown in the lease to come."""
+    return vm.next_seat_id if vm.next_seat_id and _waits(vm) else vm.seat_id
+
+
+def _ports(vm: VmRecord, attached: Sequence[Attached]) -> list[Port]:
+    """A host learns the address of a guest's first interface only."""
+    learnt = vm.seen.address if vm.seen.state == "running" else None
+    return [
+        Port(
+            network=network.name if network else None,
+            network_id=port.network_id,
+            mac=port.mac,
+            address=port.address or (learnt if position == 0 else None),
+        )
+        for position, (port, network) in enumerate(attached)
+    ]
+
+
 def _view(
-    vm: VmRecord, seat: Claim, disk: Claim, home: HostRecord, lease: LeaseRecord | None, names: dict[str, str]
+    vm: VmRecord,
+    seat: Claim,
+    disk: Claim,
+    home: HostRecord,
+    lease: LeaseRecord | None,
+    image: ImageRecord,
+    ports: list[Port],
+    names: dict[str, str],
 ) -> Vm:
     state, detail = _condition(vm, seat, home)
     layout = vm.layout
@@ -185,9 +267,11 @@ def _view(
         host=home.name,
         simulated=home.agent.simulated,
         lease=lease.name if lease else None,
-        lease_id=vm.lease_id,
-        image=names[vm.image_id],
-        address=vm.seen.address if state == "running" else None,
+        lease_id=seat.lease_id,
+        image=image.name,
+        login_user=image.login_user,
+        address=next((port.address for port in ports if port.address), None),
+        ports=ports,
         memory_mib=layout.memory_mib
         if layout
         else total(seat.amounts, Resource.MEMORY)
@@ -208,7 +292,9 @@ def _view(
 
 
 def _condition(vm: VmRecord, seat: Claim, home: HostRecord) -> tuple[VmState, str | None]:
-    if vm.host_id is None:
+    if _waits(vm) and seat.started:
+        return "pending", "It starts again once its host has said that it has stopped."
+    if _waits(vm):
         return "pending", seat.waiting or seat.trouble or f"It starts at {iso(seat.start)}."
     if vm.claim_id is None:
         return "stopped", seat.trouble or "It holds no hardware; only its disk is kept."

@@ -6,6 +6,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from moorage.core.clock import Instant
+from moorage.core.images import DEFAULT_LOGIN_USER, Firmware
 from moorage.core.layout import Layout
 from moorage.core.policies import GuestCpus
 from moorage.core.request import Shape
@@ -21,6 +22,8 @@ class ImageRecord:
     size_bytes: int
     virtual_bytes: int
     created_at: Instant
+    login_user: str = DEFAULT_LOGIN_USER
+    firmware: Firmware = "any"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +65,23 @@ class VmRecord:
     """The write that told the host to let go. Only a report made after that can free anything."""
     deleted: bool = False
     seen: Sighting = field(default_factory=Sighting)
+    generation: int = 0
+    """Rises with each rebuild, which gives it a fresh disk."""
+    next_seat_id: str | None = None
+    """The claim of a lease that was booked to resume it, until that starts."""
 
     @property
     def cpus(self) -> GuestCpus | None:
         return self.shape.cpus if self.shape else None
+
+
+@dataclass(frozen=True, slots=True)
+class SeedRecord:
+    """Apart from the VM's row, which is read far more often. A VM that was given neither has none."""
+
+    vm_id: str
+    user_data: bytes = b""
+    public_keys: tuple[str, ...] = ()
 
 
 images = Rows(
@@ -81,6 +97,8 @@ images = Rows(
         sa.Column("size_bytes", sa.BigInteger, nullable=False),
         sa.Column("virtual_bytes", sa.BigInteger, nullable=False),
         sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("login_user", sa.Text, nullable=False),
+        sa.Column("firmware", sa.Text, nullable=False),
     ),
 )
 
@@ -108,5 +126,19 @@ vms = Rows(
         sa.Column("stop_revision", sa.BigInteger, nullable=False),
         sa.Column("deleted", sa.Boolean, nullable=False),
         sa.Column("seen", Json(Sighting, shared=True), nullable=False),
+        sa.Column("generation", sa.Integer, nullable=False),
+        sa.Column("next_seat_id", sa.Text, sa.ForeignKey("claims.id"), index=True),
     ),
+)
+
+seeds = Rows(
+    SeedRecord,
+    sa.Table(
+        "seeds",
+        metadata,
+        sa.Column("vm_id", sa.Text, sa.ForeignKey("vms.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("user_data", sa.LargeBinary, nullable=False),
+        sa.Column("public_keys", Json(tuple[str, ...]), nullable=False),
+    ),
+    key="vm_id",
 )

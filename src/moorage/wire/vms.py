@@ -4,18 +4,48 @@ from typing import Literal
 
 from moorage.core.layout import Cell, CpuTopology, Passthrough, Vcpu
 from moorage.core.policies import Pinning
-from moorage.wire.base import Line, Name, Reply, Time
+from moorage.wire.base import Line, Name, Order, Reply, Time
 from moorage.wire.leases import Wish
+from moorage.wire.setups import SetupWish
 
 VmState = Literal["pending", "starting", "running", "stopped", "error"]
 
 
-class NewVm(Wish):
+class NewVm(Wish, SetupWish):
     """A VM inside a lease, or without `lease` an open-ended one. In a lease, no size means a whole copy."""
 
     name: Name
     image: Line
     lease: Line | None = None
+
+
+class Rebuild(Order):
+    image: Line | None = None
+    """By default the one that the VM has."""
+
+
+class Port(Reply):
+    network: str | None
+    """None is the host's own libvirt network `default`, which serves where the site has no default."""
+    network_id: str | None
+    mac: str
+    address: str | None
+
+
+class Console(Reply):
+    text: str
+    """The end of what the guest has written to its serial port, without control characters."""
+
+
+class Login(Reply):
+    """What ssh needs."""
+
+    user: str
+    address: str
+    instance: str
+    """Names the guest for as long as it keeps its host keys: until it is rebuilt."""
+    host_keys: list[str]
+    """As the guest printed them on its console. Empty if it has not, or they have scrolled away."""
 
 
 class Vm(Reply):
@@ -31,7 +61,10 @@ class Vm(Reply):
     lease: str | None
     lease_id: str | None
     image: str
+    login_user: str
     address: str | None
+    """That of the first port which has one."""
+    ports: list[Port]
     memory_mib: int
     page_size_kib: int | None
     disk_gib: int

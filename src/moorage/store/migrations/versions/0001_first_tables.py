@@ -129,6 +129,8 @@ def upgrade() -> None:
         sa.Column("size_bytes", sa.BigInteger(), nullable=False),
         sa.Column("virtual_bytes", sa.BigInteger(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("login_user", sa.Text(), nullable=False),
+        sa.Column("firmware", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("seq", name="pk_images"),
         sa.UniqueConstraint("id", name="uq_images_id"),
         sa.UniqueConstraint("name", name="uq_images_name"),
@@ -151,6 +153,20 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("project_id", "name", name="pk_limits"),
+    )
+    op.create_table(
+        "networks",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("bridge", sa.Text(), nullable=True),
+        sa.Column("vlan", sa.Integer(), nullable=True),
+        sa.Column("libvirt_network", sa.Text(), nullable=True),
+        sa.Column("addressing", sa.Text(), nullable=True),
+        sa.Column("is_default", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_networks"),
+        sa.UniqueConstraint("id", name="uq_networks_id"),
+        sa.UniqueConstraint("name", name="uq_networks_name"),
     )
     op.create_table(
         "private_properties",
@@ -324,6 +340,22 @@ def upgrade() -> None:
     op.create_index("ix_leases_state_end", "leases", ["state", "end"])
     op.create_index("ix_leases_state_start", "leases", ["state", "start"])
     op.create_table(
+        "ssh_keys",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("public_key", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("everywhere", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_ssh_keys_user_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name="pk_ssh_keys"),
+        sa.UniqueConstraint("id", name="uq_ssh_keys_id"),
+        sa.UniqueConstraint("user_id", "name", name="uq_ssh_keys_user_id_name"),
+    )
+    op.create_table(
         "tokens",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -406,6 +438,17 @@ def upgrade() -> None:
     )
     op.create_index("ix_reservations_lease_id", "reservations", ["lease_id"])
     op.create_table(
+        "shares",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("lease_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_shares_lease_id", ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_shares_user_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name="pk_shares"),
+        sa.UniqueConstraint("lease_id", "user_id", name="uq_shares_lease_id_user_id"),
+    )
+    op.create_index("ix_shares_user_id", "shares", ["user_id"])
+    op.create_table(
         "bindings",
         sa.Column("host_id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -452,11 +495,14 @@ def upgrade() -> None:
         sa.Column("stop_revision", sa.BigInteger(), nullable=False),
         sa.Column("deleted", sa.Boolean(), nullable=False),
         sa.Column("seen", sa.Text(), nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("next_seat_id", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_vms_claim_id"),
         sa.ForeignKeyConstraint(["disk_id"], ["claims.id"], name="fk_vms_disk_id"),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_vms_host_id"),
         sa.ForeignKeyConstraint(["image_id"], ["images.id"], name="fk_vms_image_id"),
         sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_vms_lease_id"),
+        sa.ForeignKeyConstraint(["next_seat_id"], ["claims.id"], name="fk_vms_next_seat_id"),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_vms_project_id"),
         sa.ForeignKeyConstraint(["seat_id"], ["claims.id"], name="fk_vms_seat_id"),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_vms_user_id"),
@@ -466,4 +512,27 @@ def upgrade() -> None:
     op.create_index("ix_vms_host_id", "vms", ["host_id"])
     op.create_index("ix_vms_lease_id", "vms", ["lease_id"])
     op.create_index("ix_vms_name", "vms", ["name"])
+    op.create_index("ix_vms_next_seat_id", "vms", ["next_seat_id"])
     op.create_index("ix_vms_seat_id", "vms", ["seat_id"])
+    op.create_table(
+        "ports",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("vm_id", sa.Text(), nullable=False),
+        sa.Column("mac", sa.Text(), nullable=False),
+        sa.Column("network_id", sa.Text(), nullable=True),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["network_id"], ["networks.id"], name="fk_ports_network_id"),
+        sa.ForeignKeyConstraint(["vm_id"], ["vms.id"], name="fk_ports_vm_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name="pk_ports"),
+        sa.UniqueConstraint("mac", name="uq_ports_mac"),
+        sa.UniqueConstraint("network_id", "address", name="uq_ports_network_id_address"),
+    )
+    op.create_index("ix_ports_vm_id", "ports", ["vm_id"])
+    op.create_table(
+        "seeds",
+        sa.Column("vm_id", sa.Text(), nullable=False),
+        sa.Column("user_data", sa.LargeBinary(), nullable=False),
+        sa.Column("public_keys", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["vm_id"], ["vms.id"], name="fk_seeds_vm_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("vm_id", name="pk_seeds"),
+    )

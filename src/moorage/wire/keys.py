@@ -1,0 +1,28 @@
+"""Public ssh keys, and sharing a lease."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from moorage.wire.base import Line, Name, Order, Reply, Time
+
+
+class NewKey(Order):
+    public_key: Annotated[str, Field(max_length=16_384)]
+    """The line of a .pub file."""
+    name: Name | None = None
+    """By default its comment, or else its type."""
+
+
+class Key(Reply):
+    id: str
+    name: str
+    public_key: str
+    fingerprint: str
+    everywhere: bool
+    """Otherwise it opens only the VMs that were made with it."""
+    created_at: Time
+
+
+class Share(Order):
+    users: Annotated[list[Line], Field(min_length=1, max_length=100)]
