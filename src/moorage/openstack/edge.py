@@ -6,6 +6,7 @@ authenticates, and so hold whatever a stranger sends.
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -14,13 +15,14 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from moorage.core.errors import Invalid, MoorageError
 from moorage.openstack import auth
+from moorage.openstack.microversions import Microversions
 from moorage.services.access import Caller
 from moorage.services.site import Site
 
@@ -37,14 +39,23 @@ class TooLarge(MoorageError):
     status = 413
 
 
-def mount(app: Starlette, site: Site, prefix: str, routers: Iterable[APIRouter], form: ErrorForm) -> None:
+def mount(
+    app: Starlette,
+    site: Site,
+    prefix: str,
+    routers: Iterable[APIRouter],
+    form: ErrorForm,
+    versions: Microversions | None = None,
+) -> None:
     """Serve `routers` under `prefix`. Each path answers with and without a final slash."""
     service = FastAPI(openapi_url=None, redirect_slashes=False)
     service.state.site = site
     _answer_failures(service, form)
     for router in routers:
         service.include_router(router, prefix=prefix)
-    app.router.routes[:0] = [Route(path, _Door(service)) for path in (prefix + "/{rest:path}", prefix)]
+    app.router.routes[:0] = [
+        Route(path, _Door(service, versions)) for path in (prefix + "/{rest:path}", prefix)
+    ]
 
 
 def reply(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -100,14 +111,20 @@ Body = Annotated[bytes, Depends(_body)]
 @dataclass(frozen=True, slots=True)
 class _Door:
     service: ASGIApp
+    versions: Microversions | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_id(message: Message) -> None:
+        headers = {"x-openstack-request-id": f"req-{uuid.uuid4()}"}
+        if self.versions:
+            with suppress(MoorageError):  # The route refuses a bad version, in the service's own form.
+                headers |= self.versions.reply_headers(self.versions.choose(Headers(scope=scope)))
+
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["x-openstack-request-id"] = f"req-{uuid.uuid4()}"
+                MutableHeaders(scope=message).update(headers)
             await send(message)
 
-        await self.service({**scope, "path": scope["path"].removesuffix("/")}, receive, send_with_id)
+        await self.service({**scope, "path": scope["path"].removesuffix("/")}, receive, send_with_headers)
 
 
 def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
@@ -115,7 +132,7 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
     async def known(_: Request, error: MoorageError) -> Response:
         wait_s = error.details.get("retry_after_s")
         headers = {"retry-after": str(wait_s)} if wait_s else None
-        return reply(form(error.status, error.code, f"{error.message} {error.hint}"), error.status, headers)
+        return reply(form(error.status, error.code, _text(error)), error.status, headers)
 
     @service.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
@@ -131,6 +148,13 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
     async def unexpected(_: Request, error: Exception) -> Response:
         text = "The service met a fault of its own. Its log has the details."
         return reply(form(500, "server.fault", text), 500)
+
+
+def _text(error: MoorageError) -> str:
+    """Clients print nothing else, so a refusal's reasons go into it."""
+    reasons = error.details.get("reasons")
+    said = [reason["message"] for reason in reasons] if isinstance(reasons, list) else []
+    return " ".join([error.message, *said, error.hint])
 
 
 def _malformed(problems: Iterable[Mapping[str, Any]]) -> Invalid:
