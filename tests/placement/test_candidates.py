@@ -15,7 +15,7 @@ from moorage.core.providers.query import Group, Labels, Query
 def hosts(count, gpus=8):
     providers = []
     for host in (f"h{n}" for n in range(count)):
-        providers.append(Provider(host, host, stocks={"VCPU": Stock(8)}))
+        providers.append(Provider(host, host, stocks={"VCPU": Stock(8 + len(providers))}))
         providers += (
             Provider(f"{host}.{n}", f"{host}.{n}", host, stocks={"PGPU": Stock(1)}) for n in range(gpus)
         )
@@ -93,7 +93,12 @@ def test_alike_hosts_are_searched_once_and_only_as_far_as_is_needed(monkeypatch)
             yield pattern
 
     monkeypatch.setattr(module, "patterns", watched)
-    assert (len(taken(hosts(100), gpus(4, limit=200))), len(made)) == (200, 2)
+    query = Query({"": Group({"VCPU": 8}), **gpus(4).groups}, limit=200)
+    assert (len(taken(hosts(100), query)), len(made)) == (200, 2)
+
+
+def test_hosts_that_differ_in_room_where_it_matters_are_judged_apart():
+    assert taken(hosts(3), Query({"": Group({"VCPU": 17})})) == [["h1"], ["h2"]]
 
 
 def test_a_change_leaves_other_trees_as_they_are():

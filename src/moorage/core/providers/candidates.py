@@ -1,16 +1,16 @@
 """Allocation candidates: one from each tree in turn, made only as they are taken.
 
-Trees of one shape are searched once between them, so a fleet of alike hosts costs what one host does.
+Trees that look alike to the query are searched once between them, so a fleet of alike hosts costs what one host does.
 Every distinct allocation comes before any is repeated with another mapping.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from moorage.core.providers.forest import Forest, Tree
-from moorage.core.providers.model import Provider
+from moorage.core.providers.model import Provider, Resources
 from moorage.core.providers.patterns import Pattern, patterns, remappings
 from moorage.core.providers.query import Query
 
@@ -41,13 +41,25 @@ def _by_tree(
                 sharing[aggregate].append(provider)
     named = {forest.root_of.get(group.in_tree) for group in query.groups.values() if group.in_tree}
 
+    wanted: Counter[str] = Counter()
+    for group in query.groups.values():
+        wanted.update(group.resources)
+
     searches: dict[object, Iterator[Pattern]] = {}
     for root, tree in forest.trees.items():
         guests = _guests(forest, tree, sharing) if sharing else {}
         providers = (*tree.providers, *guests.values()) if guests else tree.providers
-        kind = root if root in named else (tree.shape, *guests)
+        kind = root if root in named else (tree.shape, _rooms(tree, wanted), *guests)
         searches[kind], own = tee(searches.get(kind) or search(forest, providers, query))
         yield providers, own
+
+
+def _rooms(tree: Tree, wanted: Resources) -> tuple[int, ...]:
+    """Room beyond what the whole query wants makes no difference, so hosts in unequal use can still be alike."""
+    rooms = tree.rooms
+    return tuple(
+        [room if room < most else most for name, most in wanted.items() for room in rooms.get(name, ())]
+    )
 
 
 def _guests(forest: Forest, tree: Tree, sharing: dict[str, list[Provider]]) -> dict[str, Provider]:

@@ -40,17 +40,19 @@ class Tree:
         return tuple(provider for provider in self.providers if SHARES in provider.traits)
 
     @cached_property
+    def rooms(self) -> Mapping[str, list[int]]:
+        """By class, the room of each provider that stocks it."""
+        return {name: [p.room[name] for p in self.providers if name in p.stocks] for name in self.classes}
+
+    @cached_property
     def shape(self) -> str:
-        """Equal for trees that answer every query alike. It is text because text remembers its hash."""
+        """All but `rooms` that a query can tell. It is text because text remembers its hash."""
         place = {provider.uuid: index for index, provider in enumerate(self.providers)}
         return repr(
             [
                 (
                     place.get(provider.parent or ""),
-                    sorted(
-                        (name, provider.room[name], s.min_unit, s.step_size)
-                        for name, s in provider.stocks.items()
-                    ),
+                    sorted((name, s.min_unit, s.step_size) for name, s in provider.stocks.items()),
                     sorted(provider.traits),
                     sorted(provider.aggregates),
                 )
