@@ -277,8 +277,10 @@ def test_no_cpu_is_taken_from_a_guest_that_is_pinned_to_it(host):
 
 def test_a_cgroup_that_holds_a_guest_is_not_confined(host):
     host.process(40, "qemu-system-x86", group="system.slice/by-hand.service")
-    assert "process 40" in failures(host.tune())["cpuset of system.slice"]
-    assert host.read(SERVICES) == [""]
+    host.answers[KIND] = "isolated invalid (Cpu list not exclusive)"
+    report = host.tune()
+    assert "process 40" in failures(report)["cpuset of system.slice"]
+    assert (host.read(SERVICES), report.kernel_arguments) == ([""], [])
 
 
 def test_the_partition_lets_go_of_a_cpu_before_the_platform_takes_it(host):

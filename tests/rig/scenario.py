@@ -74,7 +74,7 @@ class Bench:
             PAGES.format(1): "128",
         }
 
-    def expect(self, files, patience_s=120):
+    def expect(self, files, patience_s=PATIENCE_S / 3):
         shown(until(lambda: self.rig.read(*files), files.__eq__, patience_s))
 
     def start(self, name, request):
@@ -83,7 +83,10 @@ class Bench:
         assert vm["state"] == "running", vm["detail"]
         # With no system to boot, the guest would only burn the rig's one emulated processor.
         self.rig.shell(f"virsh suspend moorage-{vm['id']}")
-        return vm, self.rig.shell(f"cat /run/libvirt/qemu/moorage-{vm['id']}.pid").strip()
+        return vm, self.pid(vm)
+
+    def pid(self, vm):
+        return self.rig.shell(f"cat /run/libvirt/qemu/moorage-{vm['id']}.pid").strip()
 
     def vcpu_threads(self, pid):
         status = self.rig.shell(f"grep -hE '^(Name|Cpus_allowed_list):' /proc/{pid}/task/*/status")
@@ -123,12 +126,21 @@ def bench(request, tmp_path_factory):
     # The rig cannot write bytecode, and compiling there takes minutes.
     subprocess.run([*MOORAGE, "agent", "--help"], stdout=subprocess.DEVNULL, check=True)
     subprocess.run([sys.executable, "-c", "import libvirt"], check=True)
-    with serving(folder, port=port) as site, booted(folder, CACHE, request.param, port) as rig:
+    with (
+        serving(folder, "--offline-after", "15m", port=port) as site,
+        booted(folder, CACHE, request.param, port) as rig,
+    ):
         token = site.json("host invite")["token"]
         agent = [*MOORAGE, "agent", "--data", "/var/lib/agent", "--name", "rig", "--domain-type", "qemu"]
-        rig.shell(f"{shlex.join(agent)} --disk 10G --join {token} > /var/log/agent.log 2>&1 &")
+        shown(f"booted with {request.param}")
+        line = f"{shlex.join(agent)} --disk 10G --join {token} >> /var/log/agent.log 2>&1"
+        pid = int(rig.shell(f": > /var/log/agent.log; {line} & echo $!"))
         try:
-            until(lambda: site.json("host list"), lambda hosts: hosts and hosts[0]["runs_vms"])
+            while "is running" not in (log := rig.shell("cat /var/log/agent.log")):
+                assert rig.shell(f"cat /proc/{pid}/cmdline 2> /dev/null || :"), log
+                time.sleep(10)
+            print(log, flush=True)
+            until(lambda: site.json("host list"), lambda hosts: hosts[0]["runs_vms"])
             site.add_image()
             names = {
                 "systemd": ("system.slice", "moorage.slice"),
@@ -150,9 +162,8 @@ def test_the_kernel_shows_the_profile(bench):
     assert bench.rig.read(PAGES.format(1), NEW_IRQS) == {PAGES.format(1): "0", NEW_IRQS: "fff"}
     bench.apply("profile.yaml", PROFILE)
     bench.expect(bench.tuned())
-    shown(until(lambda: bench.host()["sync"], lambda sync: sync["stage"] == "in_sync", 120))
-    allowed = bench.rig.read("/proc/1/cpuset", "/proc/2/cpuset", "/proc/self/cpuset")
-    assert allowed["/proc/2/cpuset"] == "/", "kernel threads stay where they are"
+    shown(until(lambda: bench.host()["sync"], lambda sync: sync["stage"] == "in_sync", PATIENCE_S / 3))
+    assert bench.rig.shell("cat /proc/2/cpuset") == "/\n", "kernel threads stay where they are"
     assert (
         bench.rig.shell("grep -h Cpus_allowed_list /proc/1/status /proc/self/status").split()[1::2]
         == ["0-1"] * 2
@@ -165,8 +176,7 @@ def test_changes_made_by_hand_are_repaired(bench):
         f"echo 9 > {SERIAL_IRQ}; echo 5 > {PAGES.format(1)}"
     )
     bench.expect(bench.tuned())
-    until(lambda: bench.site.text("events"), lambda events: "5 " in events and "128" in events, 60)
-    print(bench.site.text("events"))
+    print(until(lambda: bench.site.text("events"), re.compile(r"node 1\D+5\D+128").search))
 
 
 def test_a_guest_starts_on_isolated_cores_with_huge_pages_and_a_virtual_function(bench):
@@ -200,11 +210,19 @@ def test_a_guest_on_ordinary_cores_starts_outside_the_partition(bench):
     assert bench.rig.shell(f"cat /proc/{pid}/cpuset").startswith("/machine")
 
 
+def test_a_repair_under_running_guests_moves_none_of_their_threads(bench):
+    bench.rig.shell(f"echo member > {bench.partition}/cpuset.cpus.partition; echo 0 > {PAGES.format(1)}")
+    bench.expect({f"{bench.partition}/cpuset.cpus.partition": "isolated", PAGES.format(1): "128"})
+    vms = bench.site.json("vm list")
+    found = shown({vm["name"]: bench.vcpu_threads(bench.pid(vm)) for vm in vms})
+    assert (found, len(vms)) == ({vm["name"]: as_booked(vm) for vm in vms}, 3)
+
+
 def test_taking_the_profile_away_undoes_it(bench):
     for lease in bench.site.json("lease list"):
         bench.site.json(f"lease release {lease['name']} --yes")
     bench.rig.shell("for domain in $(virsh list --name); do virsh destroy $domain; done")
     bench.site.json(f"delete -f {bench.site.folder / 'profile.yaml'} --yes")
     untouched = {PAGES.format(0): "0", PAGES.format(1): "0", NEW_IRQS: "fff", WORKQUEUES: "fff"}
-    bench.expect(untouched | {SERIAL_IRQ: "0-11", f"{CGROUPS}/cpuset.cpus.effective": "0-11"}, 300)
+    bench.expect(untouched | {SERIAL_IRQ: "0-11", f"{CGROUPS}/cpuset.cpus.effective": "0-11"})
     assert bench.rig.shell("grep Cpus_allowed_list /proc/self/status").split()[1] == "0-11"

@@ -59,8 +59,9 @@ class RealHost:
 
     def join(self, token: JoinToken | None) -> Agent:
         connection = enrol(self._settings.data, self.name, token, self.facts())
-        kernel = None if self._settings.read_only else self._kernel
-        return Agent(self.name, self._settings.data, connection, self._hypervisor, self.facts, kernel=kernel)
+        return Agent(
+            self.name, self._settings.data, connection, self._hypervisor, self.facts, kernel=self._kernel
+        )
 
     def facts(self) -> Facts:
         if self._examined_at <= max(time.monotonic() - RECHECK_SECONDS, self._kernel.pages_set_at):

@@ -45,7 +45,7 @@ class Agent:
         clock: Clock = time.time,
         kernel: Kernel | None = None,
     ) -> None:
-        """Without a kernel, the host is never tuned."""
+        """Without a kernel, or when it is read-only, the agent never tunes the host."""
         self._connection = connection
         self._facts = facts
         self._clock = clock
@@ -53,6 +53,7 @@ class Agent:
         self._keeper = Keeper(
             data / "state.json", hypervisor, self._download, clock, self._log, read_only=facts().read_only
         )
+        kernel = None if facts().read_only else kernel
         self._tuner = kernel and Tuner(
             data / "tuning.json", kernel, lambda: self._keeper.desired.tuning, clock, self._log
         )

@@ -4,7 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from moorage.agent.tuning.kernel import PARTITION, CpuDial, CpuReading, Cpus, PageDial, PageReading, Reading
+from moorage.agent.tuning.kernel import (
+    NEW_IRQS,
+    PARTITION,
+    CpuDial,
+    CpuReading,
+    Cpus,
+    PageDial,
+    PageReading,
+    Reading,
+)
 from moorage.agent.tuning.plan import CpuTurn, Shares, Turn, starves, wanted_pages
 from moorage.core.allotment import CpuFunction
 from moorage.core.cpulist import format_cpulist
@@ -29,13 +38,13 @@ class _Findings:
 def findings(tuning: Tuning, seen: Reading, stuck: Mapping[Turn, str]) -> TuningReport:
     """`stuck` are the turns that are still needed after they were tried, each with the reason."""
     found = _Findings()
-    if seen.obstacle and Part.CPUS in tuning.parts and tuning.cpus is not None:
-        found.fail(Part.CPUS, "cpusets", seen.obstacle)
     if Part.CPUS in tuning.parts:
         if tuning.cpus is not None:
             shares = Shares.of(tuning.cpus, seen.cpus.online)
             _judge_cpus(found, shares, seen.cpus)
-            if _unbalanced(shares, seen.cpus) or any(turn.dial == PARTITION for turn in stuck):
+            if seen.obstacle:
+                found.fail(Part.CPUS, "cpusets", seen.obstacle)
+            elif _unbalanced(shares, seen.cpus) or _partition_is_impossible(stuck):
                 found.kernel_arguments.append(f"isolcpus={format_cpulist(shares.isolated)}")
         _judge_refusals(found, {t.dial: reason for t, reason in stuck.items() if isinstance(t, CpuTurn)})
     if Part.MEMORY in tuning.parts:
@@ -100,6 +109,12 @@ def _unbalanced(shares: Shares, seen: CpuReading) -> Cpus:
     return seen.boot_isolated & (shares.platform | shares.shared)
 
 
+def _partition_is_impossible(stuck: Iterable[Turn]) -> bool:
+    """While a cgroup of the host's is not yet confined, that alone explains the refusal."""
+    kinds = {turn.dial.kind for turn in stuck if isinstance(turn, CpuTurn) and turn.new}
+    return "partition" in kinds and "cgroup" not in kinds
+
+
 def _judge_refusals(found: _Findings, refusals: Mapping[CpuDial, str]) -> None:
     """An interrupt that cannot be moved is a fact of the hardware, so it leaves the host in sync."""
     if fixed := [irq for dial in refusals if (irq := _irq(dial)) is not None]:
@@ -154,8 +169,9 @@ def _value(dial: CpuDial | PageDial, seen: Reading) -> str | None:
 
 
 def _irq(dial: CpuDial | PageDial) -> int | None:
-    numbered = isinstance(dial, CpuDial) and dial.kind == "irq" and dial.name.isdecimal()
-    return int(dial.name) if isinstance(dial, CpuDial) and numbered else None
+    if isinstance(dial, CpuDial) and dial.kind == "irq" and dial != NEW_IRQS:
+        return int(dial.name)
+    return None
 
 
 def _irqs(numbers: list[int]) -> str:
