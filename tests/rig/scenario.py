@@ -24,6 +24,7 @@ pytestmark = pytest.mark.timeout(3 * PATIENCE_S)
 
 CACHE = Path(os.environ.get("MOORAGE_RIG_CACHE") or image.CHECKOUT / ".rig")
 CGROUPS = "/sys/fs/cgroup"
+BALANCED = f"{CGROUPS}/cpuset.cpus.effective"
 PAGES = "/sys/devices/system/node/node{}/hugepages/hugepages-2048kB/nr_hugepages"
 WORKQUEUES = "/sys/devices/virtual/workqueue/cpumask"
 NEW_IRQS = "/proc/irq/default_smp_affinity"
@@ -52,6 +53,8 @@ class Bench:
     services: str
     """The cgroup that the agent and libvirtd end up in."""
     partition: str
+    untouched: dict[str, str]
+    """What the kernel's files said before the agent ran."""
 
     def apply(self, name, text, options=""):
         (self.site.folder / name).write_text(text)
@@ -66,7 +69,7 @@ class Bench:
             f"{self.services}/cpuset.cpus.effective": "0-1",
             f"{self.partition}/cpuset.cpus.partition": "isolated",
             f"{self.partition}/cpuset.cpus.effective": "6-11",
-            f"{CGROUPS}/cpuset.cpus.effective": "0-5",
+            BALANCED: "0-5",
             SERIAL_IRQ: "0-1",
             NEW_IRQS: "003",
             WORKQUEUES: "003",
@@ -130,6 +133,7 @@ def bench(request, tmp_path_factory):
         serving(folder, "--offline-after", "15m", port=port) as site,
         booted(folder, CACHE, request.param, port) as rig,
     ):
+        untouched = rig.read(PAGES.format(0), PAGES.format(1), NEW_IRQS, WORKQUEUES, SERIAL_IRQ, BALANCED)
         token = site.json("host invite")["token"]
         agent = [*MOORAGE, "agent", "--data", "/var/lib/agent", "--name", "rig", "--domain-type", "qemu"]
         shown(f"booted with {request.param}")
@@ -146,7 +150,7 @@ def bench(request, tmp_path_factory):
                 "systemd": ("system.slice", "moorage.slice"),
                 "shell": ("moorage.host", "moorage.partition"),
             }
-            yield Bench(site, rig, *(f"{CGROUPS}/{name}" for name in names[request.param]))
+            yield Bench(site, rig, *(f"{CGROUPS}/{name}" for name in names[request.param]), untouched)
         finally:
             (folder / "rig.log").write_text(rig.shell("tail -n 200 /var/log/*.log"))
             print(f"\nThe logs are in {folder}.")
@@ -159,7 +163,7 @@ def test_the_agent_discovers_the_virtual_functions(bench):
 
 
 def test_the_kernel_shows_the_profile(bench):
-    assert bench.rig.read(PAGES.format(1), NEW_IRQS) == {PAGES.format(1): "0", NEW_IRQS: "fff"}
+    assert bench.rig.read(*bench.untouched) == bench.untouched
     bench.apply("profile.yaml", PROFILE)
     bench.expect(bench.tuned())
     shown(until(lambda: bench.host()["sync"], lambda sync: sync["stage"] == "in_sync", PATIENCE_S / 3))
@@ -223,6 +227,5 @@ def test_taking_the_profile_away_undoes_it(bench):
         bench.site.json(f"lease release {lease['name']} --yes")
     bench.rig.shell("for domain in $(virsh list --name); do virsh destroy $domain; done")
     bench.site.json(f"delete -f {bench.site.folder / 'profile.yaml'} --yes")
-    untouched = {PAGES.format(0): "0", PAGES.format(1): "0", NEW_IRQS: "fff", WORKQUEUES: "fff"}
-    bench.expect(untouched | {SERIAL_IRQ: "0-11", f"{CGROUPS}/cpuset.cpus.effective": "0-11"})
+    bench.expect(bench.untouched)
     assert bench.rig.shell("grep Cpus_allowed_list /proc/self/status").split()[1] == "0-11"
