@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-rig lint bench-fill pins clean
+.PHONY: demo test test-rig test-guest lint bench-fill pins clean
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -21,6 +21,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds a small Debian image and boots it under emulation, which takes minutes. docs/vms.md says what it needs.
+test-guest: .venv/dev
+	$(BIN)/pytest --capture=no tests/guest/journey.py
 
 bench-fill: .venv/base
 	$(BIN)/python -m benchmarks.fill

@@ -7,7 +7,7 @@ from rich.text import Text
 from typer import Argument, Option, Typer
 
 from moorage.cli import output, profile
-from moorage.cli.orders import order
+from moorage.cli.orders import order, pairs
 from moorage.cli.output import JsonFlag, emit, say, size
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
