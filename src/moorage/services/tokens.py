@@ -1,7 +1,6 @@
-"""Logging in, and issuing and revoking tokens."""
+"""Issuing and revoking tokens."""
 
-from moorage.core.clock import DAY
-from moorage.core.errors import Unauthenticated, not_found
+from moorage.core.errors import not_found
 from moorage.services import secrets
 from moorage.services.access import Caller, find_user
 from moorage.services.site import Site
@@ -12,7 +11,6 @@ from moorage.wire import identity as wire
 
 LOGIN = "login"
 """The note on tokens that a password gave. A change of password revokes them."""
-LOGIN_VALID_S = 30 * DAY
 
 
 def issue(site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | None) -> wire.IssuedToken:
@@ -26,19 +24,6 @@ def issue(site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | No
         "token.issued", user.name, f"A token was issued to {user.name}.", user.project_id, token_id=token.id
     )
     return wire.IssuedToken(**dict(_view(token, user)), token=secret)
-
-
-def log_in(site: Site, login: wire.Login) -> wire.IssuedToken:
-    with site.store.read() as db:
-        user = users.first(db, name=login.user, enabled=True)
-    if not secrets.password_matches(user.password_hash if user else None, login.password) or user is None:
-        raise Unauthenticated(
-            "auth.failed",
-            "The user name or the password is wrong.",
-            "Try again, or ask an administrator to set a password.",
-        )
-    with site.store.write(user.name) as tx:
-        return issue(site, tx, user, LOGIN, LOGIN_VALID_S)
 
 
 def log_out(site: Site, caller: Caller, secret: str) -> None:

@@ -427,6 +427,14 @@ def upgrade() -> None:
     op.create_index("ix_deliveries_destination_id", "deliveries", ["destination_id"])
     op.create_index("ix_deliveries_due_at", "deliveries", ["due_at"])
     op.create_table(
+        "lease_listings",
+        sa.Column("lease_id", sa.Text(), nullable=False),
+        sa.Column("warning_s", sa.BigInteger(), nullable=False),
+        sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_lease_listings_lease_id"),
+        sa.PrimaryKeyConstraint("lease_id", name="pk_lease_listings"),
+    )
+    op.create_table(
         "reservations",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -463,6 +471,15 @@ def upgrade() -> None:
     )
     op.create_index("ix_bindings_child_id", "bindings", ["child_id"])
     op.create_index("ix_bindings_claim_id", "bindings", ["claim_id"])
+    op.create_table(
+        "reservation_orders",
+        sa.Column("reservation_id", sa.Text(), nullable=False),
+        sa.Column("terms", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["reservation_id"], ["reservations.id"], name="fk_reservation_orders_reservation_id"
+        ),
+        sa.PrimaryKeyConstraint("reservation_id", name="pk_reservation_orders"),
+    )
     op.create_table(
         "runs",
         sa.Column("seq", sa.Integer(), nullable=False),

@@ -1,0 +1,1 @@
+"""Reservation (Blazar v1)."""

@@ -1,0 +1,140 @@
+"""Looking at leases and their reservations. A lease that was deleted here is not found."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from moorage.core.claims import Claim, Purpose
+from moorage.core.clock import Instant
+from moorage.core.errors import NotFound
+from moorage.core.flavors import Flavor
+from moorage.core.orders import Order, order_of
+from moorage.services import properties
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store import orders
+from moorage.store.claims import claims
+from moorage.store.leases import LeaseRecord, LeaseState, ReservationRecord, reservations
+from moorage.store.transactions import Reader
+
+OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
+
+
+class Part(NamedTuple):
+    """One reservation of a lease."""
+
+    id: str
+    order: Order
+    missing: bool
+    """A copy cannot be, or was not, given."""
+    changed: bool
+    """It has given up a host while it was active."""
+    failed: bool
+    """No copy ever started, and not because it was released."""
+
+
+class Entry(NamedTuple):
+    lease: LeaseRecord
+    warning_s: int
+    parts: list[Part]
+    now: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Reserved:
+    lease: LeaseRecord
+    record: ReservationRecord
+    seats: list[Claim]
+    flavor: Flavor | None
+    """Of an instance reservation. A server of it takes one whole seat."""
+
+
+def list_leases(site: Site, caller: Caller) -> list[Entry]:
+    with site.store.read() as db:
+        return _entries(db, caller.scope, properties.hidden_from(db, caller))
+
+
+def show_lease(site: Site, caller: Caller, lease_id: str) -> Entry:
+    with site.store.read() as db:
+        return view(db, caller, lease_id)
+
+
+def view(db: Reader, caller: Caller, lease_id: str) -> Entry:
+    return find_entry(db, caller, lease_id, properties.hidden_from(db, caller))
+
+
+def find_entry(db: Reader, caller: Caller, lease_id: str, hidden: frozenset[str] = frozenset()) -> Entry:
+    for entry in _entries(db, {"id": lease_id, **caller.scope}, hidden):
+        return entry
+    raise NotFound(
+        "lease.not_found",
+        f"There is no lease with the id '{lease_id}'.",
+        "`openstack reservation lease list` shows what there is.",
+    )
+
+
+def find_reservation(db: Reader, caller: Caller, reservation_id: str) -> Reserved:
+    if record := reservations.first(db, id=reservation_id):
+        for entry in _entries(db, {"id": record.lease_id, **caller.scope}, frozenset()):
+            (part,) = (part for part in entry.parts if part.id == record.id)
+            seats = claims.find(db, lease_id=record.lease_id, reservation_id=record.id, purpose=Purpose.LEASE)
+            return Reserved(entry.lease, record, seats, _private_flavor(entry.lease, part))
+    raise NotFound(
+        "reservation.not_found",
+        f"There is no reservation with the id '{reservation_id}'.",
+        "It is not the lease's id: `openstack reservation lease show` has it under `reservations`.",
+    )
+
+
+def reserved_flavors(db: Reader, caller: Caller) -> list[Flavor]:
+    entries = _entries(db, {"state": OPEN, **caller.scope}, frozenset())
+    return [
+        flavor for entry in entries for part in entry.parts if (flavor := _private_flavor(entry.lease, part))
+    ]
+
+
+def _private_flavor(lease: LeaseRecord, part: Part) -> Flavor | None:
+    if (source := part.order.flavor) is None:
+        return None
+    own_specs = {
+        "aggregate_instance_extra_specs:reservation": part.id,
+        f"resources:CUSTOM_RESERVATION_{part.id.upper().replace('-', '_')}": "1",
+    }
+    return replace(
+        source,
+        id=part.id,
+        name=f"reservation:{part.id}",
+        public=False,
+        project_ids=(lease.project_id,),
+        extra_specs={**source.extra_specs, **own_specs},
+    )
+
+
+def _entries(db: Reader, only: orders.Only, hidden: frozenset[str]) -> list[Entry]:
+    """Four queries, however many leases there are."""
+    if not (listed := orders.listed_leases(db, only)):
+        return []
+    parts = _parts(db, only, hidden)
+    return [Entry(LeaseRecord(*fields), warning_s, parts[fields[0]], db.now) for *fields, warning_s in listed]
+
+
+def _parts(db: Reader, only: orders.Only, hidden: frozenset[str]) -> dict[str, list[Part]]:
+    missing: set[str] = set()
+    changed: set[str] = set()
+    never_started: Counter[str] = Counter()
+    for reservation_id, trouble, length_s in orders.eventful_seats(db, only):
+        (missing if trouble else changed).add(reservation_id)
+        never_started[reservation_id] += not length_s
+    shares = {key: (amounts, promise.disk_gib) for key, amounts, promise in orders.unordered_shares(db, only)}
+
+    # The store reads equal requests as one object, so alike bookings are translated once.
+    translated: dict[tuple[object, ...], Order] = {}
+    parts = defaultdict(list)
+    for key, lease_id, request, order in orders.ordered_reservations(db, only):
+        if order is None:
+            amounts, disk_gib = shares.get(key, ({}, None))
+            likeness = (id(request), disk_gib, *amounts.items())
+            order = translated[likeness] = translated.get(likeness) or order_of(request, amounts, disk_gib)
+        failed = never_started.get(key, 0) >= request.count
+        parts[lease_id].append(Part(key, order.without(hidden), key in missing, key in changed, failed))
+    return parts
