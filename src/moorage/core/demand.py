@@ -12,6 +12,7 @@ from moorage.core.sizes import size_text
 
 MOST_CORES_PER_GPU = 4
 MOST_MIB_PER_CORE = 4096
+LEAST_MEMORY_MIB = 16
 DEFAULT_DISK_GIB = 20
 
 

@@ -16,6 +16,7 @@ from moorage.core.clock import Clock
 from moorage.core.errors import Invalid, Unavailable
 from moorage.openstack.identity import app as keystone
 from moorage.openstack.placement import app as placement
+from moorage.openstack.reservation import app as blazar
 from moorage.server import admin_env
 from moorage.server.settings import Settings
 from moorage.server.ticker import ticking
@@ -46,6 +47,7 @@ def open_site(settings: Settings, url: str, clock: Clock = time.time) -> Site:
 def compose(site: Site) -> FastAPI:
     app = create_app(site)
     keystone.mount(app, site)
+    blazar.mount(app, site)
     placement.mount(app, site)
     return app
 

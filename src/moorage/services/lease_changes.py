@@ -86,7 +86,7 @@ def _window_after(lease: LeaseRecord, change: wire.LeaseChange, now: Instant) ->
 
 
 def retime(site: Site, tx: Writer, lease: LeaseRecord, window: Window) -> None:
-    _require_open(lease, tx.now)
+    require_open(lease, tx.now)
     wishes.require_sensible(window, tx.now)
     if window.start != lease.start:
         if lease.state is LeaseState.ACTIVE:
@@ -235,7 +235,7 @@ def swap_host(site: Site, caller: Caller, name: str, swap: wire.Swap) -> wire.Le
     caller.require_member("change a lease")
     with site.store.write(caller.name) as tx:
         lease = find_lease(tx, caller, name)
-        _require_open(lease, tx.now)
+        require_open(lease, tx.now)
         host = find_host(tx.fleet, swap.host)
         failed = [
             s for s in claims.find(tx, lease_id=lease.id, purpose=Purpose.LEASE, host_id=host.id) if s.trouble
@@ -298,6 +298,6 @@ def _seats(db: Reader, lease: LeaseRecord) -> list[Claim]:
     )
 
 
-def _require_open(lease: LeaseRecord, now: Instant) -> None:
+def require_open(lease: LeaseRecord, now: Instant) -> None:
     if lease.state not in _OPEN or lease.end <= now:
         raise Conflict("lease.over", f"Lease {lease.name} is over, and cannot be changed.", "Book a new one.")

@@ -1,13 +1,14 @@
 """Host properties: who may see which, and filter on them. They are public until made private."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 
 from moorage.core import conditions
 from moorage.core.errors import Invalid, did_you_mean
+from moorage.core.host import Host
 from moorage.core.inventory import FACTS
 from moorage.core.topology import Machine
 from moorage.core.words import listed
@@ -49,7 +50,7 @@ def require_known(db: Reader, caller: Caller, where: str) -> None:
 def list_properties(site: Site, caller: Caller) -> list[Property]:
     with site.store.read() as db:
         hidden = hidden_from(db, caller)
-        return [each for each in _all(db) if each.name not in hidden]
+        return [each for each in of_hosts(db, db.fleet.values()) if each.name not in hidden]
 
 
 def change_property(site: Site, caller: Caller, name: str, change: PropertyChange) -> Property:
@@ -58,7 +59,7 @@ def change_property(site: Site, caller: Caller, name: str, change: PropertyChang
     with site.store.write(caller.name) as tx:
         set_private(tx, name, change.private)
         unused = Property(name=name, private=False, discovered=name in FACTS, values={})
-        return next((each for each in _all(tx) if each.name == name), unused)
+        return next((each for each in of_hosts(tx, tx.fleet.values()) if each.name == name), unused)
 
 
 def set_private(tx: Writer, name: str, private: bool) -> None:
@@ -101,10 +102,10 @@ def visible_machine(machine: Machine, hidden: frozenset[str]) -> Machine:
     )
 
 
-def _all(db: Reader) -> list[Property]:
+def of_hosts(db: Db, hosts: Iterable[Host]) -> list[Property]:
     private = {row.name for row in private_properties.find(db)}
     values: dict[str, Counter[str]] = defaultdict(Counter)
-    for host in db.fleet.values():
+    for host in hosts:
         for name, value in host.properties.items():
             values[name].update(host.inventory.gpu_models if name == "gpu_model" else [value])
     return [

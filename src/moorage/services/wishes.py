@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from moorage.core.aggregates import DEFAULT_ZONE
 from moorage.core.clock import FOREVER, MINUTE, Instant, Window, iso, length_text
-from moorage.core.demand import block_mib, require_whole_pages
+from moorage.core.demand import LEAST_MEMORY_MIB, block_mib, require_whole_pages
 from moorage.core.errors import Invalid, did_you_mean
 from moorage.core.policies import SPREADING, GuestCpus, Pinning, parse_pinning, parse_topology
 from moorage.core.request import PAGE_SIZES_KIB, Align, Request, Shape
@@ -21,7 +21,6 @@ from moorage.wire.leases import Booking, TimedWish, Wish
 
 LATE_START_S = 15 * MINUTE
 """A start this little in the past is taken as it is, so that an offer can be pasted at leisure."""
-LEAST_MEMORY_MIB = 16
 
 _SHAPE_OPTIONS = {
     "gpus": "--gpus",
