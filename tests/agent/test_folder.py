@@ -11,7 +11,7 @@ from moorage.agent.disks import GIB, Disks
 from moorage.core.errors import Conflict, Invalid, MoorageError, Unavailable
 from moorage.hardware.presets import PRESETS
 from moorage.sim.host import SimulatedHost
-from tests.support.guests import BLANK, BLANK_BYTES, TOKEN, ScriptedService, vm_id
+from tests.support.guests import BLANK, BLANK_BYTES, TOKEN, ScriptedService, desired_vm
 
 
 def host(data, service, token=TOKEN, name="h1"):
@@ -69,8 +69,9 @@ def test_an_image_that_is_wrong_short_or_endless_is_not_kept(tmp_path, content):
 def test_qemu_finds_the_overlay_sound_and_can_write_to_its_end(tmp_path, disk_gib):
     disks = Disks(tmp_path)
     disks.store_image(BLANK, [BLANK_BYTES])
-    assert [disks.create(vm_id(1), BLANK, disk_gib) for _ in range(2)] == [True, False]
-    files = disks.files(vm_id(1), BLANK)
+    vm = desired_vm(disk_gib=disk_gib)
+    assert [disks.prepare(vm) for _ in range(2)] == [True, False]
+    files = disks.files(vm)
     files.image.write_bytes(b"\x07" * 512)
     last = disk_gib * GIB - 512
     commands = ["read -P 7 0 512", f"write -P 9 {last} 512", f"read -P 9 {last} 512"]

@@ -39,7 +39,7 @@ EIGHT_GPUS = Layout(
 
 def xml_of(layout, data, platform):
     vm = desired_vm(name="</title> & 'x'")
-    return domain_xml(OWNER, vm, layout, Disks(data).files(vm.id, BLANK), platform)
+    return domain_xml(OWNER, vm, layout, Disks(data).files(vm), platform)
 
 
 @pytest.mark.skipif(not shutil.which("virt-xml-validate"), reason="needs virt-xml-validate")

@@ -82,6 +82,8 @@ class ScriptedService:
             case "report":
                 self.reports.append(Report.model_validate_json(request.content))
                 return httpx2.Response(204)
+            case "consoles":
+                return httpx2.Response(204)
             case "images":
                 return httpx2.Response(200, content=BLANK_BYTES)
             case _:

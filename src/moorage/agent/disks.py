@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import shutil
 import struct
 from collections.abc import Iterable
@@ -9,12 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.agent import folder
+from moorage.agent.seed import seed_disk
+from moorage.core.console import TAIL_BYTES
 from moorage.core.errors import Conflict
-from moorage.wire.agent import ImageFile
+from moorage.wire.agent import DesiredVm, ImageFile
 
 GIB = 1 << 30
 GUEST_SHARE = 0.9
 """Of the free space. The rest is for images, console logs and the host."""
+LEAST_FREE_BYTES = 256 << 20
+"""With less, the host's disk counts as full: no guest starts, and none that was paused for it goes on."""
 
 _CLUSTER_BITS = 16
 _CLUSTER = 1 << _CLUSTER_BITS
@@ -27,6 +32,8 @@ class VmFiles:
     image: Path
     disk: Path
     console: Path
+    seed: Path
+    nvram: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +54,33 @@ class Disks:
     def vms(self) -> frozenset[str]:
         return _names(self._vms, length=36)
 
-    def files(self, vm_id: str, image: ImageFile) -> VmFiles:
-        home = self._vms / vm_id
-        return VmFiles(self._images / image.sha256, home / "disk.qcow2", home / "console.log")
+    def files(self, vm: DesiredVm) -> VmFiles:
+        home = self._home(vm.id, vm.generation)
+        own = (home / name for name in ("disk.qcow2", "console.log", "seed.iso", "nvram.fd"))
+        return VmFiles(self._images / vm.image.sha256, *own)
+
+    def spare_images(self) -> frozenset[str]:
+        """Those on which no disk rests, going by the disks themselves. One that cannot be read may need any."""
+        try:
+            return self.images() - {_image_under(disk) for disk in self._vms.glob("*/*/disk.qcow2")}
+        except (OSError, ValueError, struct.error):
+            return frozenset()
+
+    def evict_image(self, sha256: str) -> None:
+        if sha256 in self.spare_images():
+            with folder.writing_to(self._images):
+                (self._images / sha256).unlink()
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self._data).free >= LEAST_FREE_BYTES
+
+    def console(self, vm_id: str, generation: int) -> str:
+        try:
+            with (self._home(vm_id, generation) / "console.log").open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+                return log.read(TAIL_BYTES).decode(errors="replace")
+        except OSError:
+            return ""
 
     def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
         _make_passable(self._images)
@@ -67,17 +98,42 @@ class Disks:
                     "Add the image to the service again.",
                 )
 
-    def create(self, vm_id: str, image: ImageFile, disk_gib: int) -> bool:
-        """Give a VM its disk, and say whether it is new. One that exists is never written over."""
-        disk = self.files(vm_id, image).disk
-        if disk.exists():
+    def prepare(self, vm: DesiredVm) -> bool:
+        """Give a VM its files, and say whether its disk is new. One that exists is never written over."""
+        if not self.has_room():
+            raise Conflict(
+                "host.disk_full",
+                f"The host's disk is full, so the VM was not started. Nothing was lost. Free some of {self._data}.",
+                "Then run `moorage vm start`.",
+            )
+        files = self.files(vm)
+        for path in (self._vms, self._vms / vm.id, files.disk.parent):
+            _make_passable(path)
+        with folder.replacing(files.seed) as file:
+            file.write(seed_disk(vm))
+        with folder.writing_to(files.console):
+            files.console.touch(mode=0o600)
+        if files.disk.exists():
             return False
-        _make_passable(self._vms)
-        _make_passable(disk.parent)
-        with folder.replacing(disk) as file:
+        with folder.replacing(files.disk) as file:
             # A relative name, so that the data folder can be moved.
-            file.write(empty_overlay(f"../../images/{image.sha256}", image.format, disk_gib * GIB))
+            file.write(
+                empty_overlay(f"../../../images/{vm.image.sha256}", vm.image.format, vm.disk_gib * GIB)
+            )
         return True
+
+    def undo(self, vm: DesiredVm) -> None:
+        """Remove a new disk that never ran. The one that it was to replace stays."""
+        home = self.files(vm).disk.parent
+        with folder.writing_to(home):
+            shutil.rmtree(home)
+            if not any(home.parent.iterdir()):
+                home.parent.rmdir()
+
+    def drop_earlier(self, vm: DesiredVm) -> None:
+        """Never a later generation, which a service that was restored from a backup has forgotten."""
+        for generation in range(vm.generation):
+            shutil.rmtree(self._home(vm.id, generation), ignore_errors=True)
 
     def delete(self, vm_id: str) -> None:
         if vm_id in self.vms():
@@ -90,10 +146,13 @@ class Disks:
         usage = shutil.disk_usage(self._data)
         room = folder.load(self._data / "room.json", _Room)
         if room is None or not math.isclose(room.filesystem_bytes, usage.total, rel_tol=0.05):
-            written = sum(disk.stat().st_blocks * 512 for disk in self._vms.glob("*/disk.qcow2"))
+            written = sum(disk.stat().st_blocks * 512 for disk in self._vms.glob("*/*/disk.qcow2"))
             room = _Room(usage.total, int((usage.free + written) * GUEST_SHARE / GIB))
             folder.save(self._data / "room.json", room)
         return room.disk_gib
+
+    def _home(self, vm_id: str, generation: int) -> Path:
+        return self._vms / vm_id / str(generation)
 
 
 def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> bytes:
@@ -132,6 +191,15 @@ def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> by
     refcount_block = struct.pack(">H", 1) * clusters
     metadata = b"".join(part.ljust(_CLUSTER, b"\0") for part in (header, refcount_table, refcount_block))
     return metadata.ljust(clusters * _CLUSTER, b"\0")
+
+
+def _image_under(disk: Path) -> str:
+    with disk.open("rb") as file:
+        magic, _, offset, length, *_ = _HEADER.unpack(file.read(_HEADER.size))
+        if magic != b"QFI\xfb":
+            raise ValueError(f"{disk} is not a qcow2 file")
+        file.seek(offset)
+        return Path(file.read(length).decode()).name
 
 
 def _names(parent: Path, length: int) -> frozenset[str]:

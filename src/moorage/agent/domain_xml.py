@@ -12,7 +12,7 @@ from moorage.agent.disks import VmFiles
 from moorage.agent.hypervisor import Holding
 from moorage.core.cpulist import format_cpulist, parse_cpulist
 from moorage.core.layout import Layout, Passthrough
-from moorage.wire.agent import DesiredVm
+from moorage.wire.agent import DesiredVm, Interface
 
 DomainType = Literal["kvm", "qemu"]
 
@@ -20,11 +20,13 @@ NAMESPACE = "urn:moorage:domain:1"
 LEAST_MMIO_GIB = 32
 """What QEMU gives 64-bit BARs when it is not told."""
 
+_QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 _MOST_XAPIC_VCPUS = 255
 _PCI_BUSES = 256
 _PCI_FUNCTIONS = 8
 
 ElementTree.register_namespace("moorage", NAMESPACE)
+ElementTree.register_namespace("qemu", _QEMU_NAMESPACE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,12 @@ class Platform:
     mmio_gib: int = LEAST_MMIO_GIB
     partition: str | None = None
     """The cgroup to start in, as libvirt names it, where that is not the default."""
+    pins: bool = True
+    uefi: bool = False
+    switches: frozenset[str] = frozenset()
+    """The bridges that are Open vSwitch's."""
+    fallback_network: str | None = None
+    """The libvirt network for an interface that names none. Without it, the interface is left out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +53,7 @@ class Mark:
     owner: str
     vm_id: str
     boot: int
+    generation: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +61,7 @@ class Description:
     name: str
     mark: Mark | None
     holding: Holding
+    first_mac: str | None = None
 
 
 def domain_uuid(owner: str, vm_id: str) -> str:
@@ -59,9 +69,21 @@ def domain_uuid(owner: str, vm_id: str) -> str:
 
 
 def domain_xml(owner: str, vm: DesiredVm, layout: Layout, files: VmFiles, platform: Platform) -> str:
-    mark = _tag(f"{{{NAMESPACE}}}vm", owner=owner, id=vm.id, boot=vm.boot, shared=int(layout.shared))
+    mark = _tag(
+        f"{{{NAMESPACE}}}vm",
+        owner=owner,
+        id=vm.id,
+        boot=vm.boot,
+        generation=vm.generation,
+        shared=int(layout.shared),
+    )
     features = _tag("features", _tag("acpi"), _tag("apic"))
-    devices = _tag("devices", *_own_devices(vm, files), *passthrough_elements(layout, platform))
+    devices = _tag(
+        "devices",
+        *_own_devices(vm, files),
+        *_interfaces(vm, platform),
+        *passthrough_elements(layout, platform),
+    )
     if layout.topology.vcpus > _MOST_XAPIC_VCPUS:
         # Interrupts reach further CPUs only through remapping, which needs an IOMMU in the guest.
         features.append(_tag("ioapic", driver="qemu"))
@@ -75,13 +97,30 @@ def domain_xml(owner: str, vm: DesiredVm, layout: Layout, files: VmFiles, platfo
         _tag("metadata", mark),
         *pinning_elements(layout, platform),
         *([_tag("resource", _tag("partition", platform.partition))] if platform.partition else []),
-        _tag("os", _tag("type", "hvm", arch="x86_64", machine="q35")),
+        _os(files, platform),
         features,
         _tag("clock", offset="utc"),
         devices,
+        *([_ovmf_window(platform)] if platform.uefi and layout.devices else []),
         type=platform.domain_type,
     )
     return as_text([domain])
+
+
+def _os(files: VmFiles, platform: Platform) -> Element:
+    machine = _tag("type", "hvm", arch="x86_64", machine="q35")
+    if not platform.uefi:
+        return _tag("os", machine)
+    # Secure Boot would refuse the unsigned modules that GPU drivers are built as.
+    choice = _tag("firmware", _tag("feature", enabled="no", name="secure-boot"))
+    return _tag("os", machine, choice, _tag("nvram", str(files.nvram)), firmware="efi")
+
+
+def _ovmf_window(platform: Platform) -> Element:
+    """OVMF sizes its own 64-bit PCI window, and libvirt has no element by which to tell it."""
+    words = ("-fw_cfg", f"name=opt/ovmf/X-PciMmio64Mb,string={platform.mmio_gib << 10}")
+    arguments = (_tag(f"{{{_QEMU_NAMESPACE}}}arg", value=word) for word in words)
+    return _tag(f"{{{_QEMU_NAMESPACE}}}commandline", *arguments)
 
 
 def as_text(elements: Iterable[Element]) -> str:
@@ -98,15 +137,18 @@ def pinning_elements(layout: Layout, platform: Platform) -> list[Element]:
     if layout.emulator_cpus:
         pins.append(_tag("emulatorpin", cpuset=format_cpulist(layout.emulator_cpus)))
     nodes = [cell.host_node for cell in layout.cells]
-    elements = [
-        _tag("memory", str(layout.memory_mib), unit="MiB"),
-        _tag("vcpu", str(layout.topology.vcpus), placement="static"),
+    ties = [
         _tag("cputune", *pins),
         _tag(
             "numatune",
             _tag("memory", mode="strict", nodeset=format_cpulist(nodes)),
             *(_tag("memnode", cellid=cell, mode="strict", nodeset=node) for cell, node in enumerate(nodes)),
         ),
+    ]
+    elements = [
+        _tag("memory", str(layout.memory_mib), unit="MiB"),
+        _tag("vcpu", str(layout.topology.vcpus), placement="static"),
+        *(ties if platform.pins else []),
         _cpu(layout, platform),
     ]
     if layout.page_size_kib:
@@ -147,20 +189,49 @@ def _own_devices(vm: DesiredVm, files: VmFiles) -> list[Element]:
     )
     disk = _tag(
         "disk",
-        _tag("driver", name="qemu", type="qcow2", discard="unmap"),
+        _tag("driver", name="qemu", type="qcow2", discard="unmap", error_policy="enospace"),
         _tag("source", file=files.disk),
         image,
         _tag("target", dev="vda", bus="virtio"),
         type="file",
         device="disk",
     )
+    # Not a CD-ROM: the kernels of cloud images may lack a SATA driver.
+    seed = _tag(
+        "disk",
+        _tag("driver", name="qemu", type="raw"),
+        _tag("source", file=files.seed),
+        _tag("target", dev="vdb", bus="virtio"),
+        _tag("readonly"),
+        type="file",
+        device="disk",
+    )
     return [
         disk,
+        seed,
         _tag("serial", _tag("source", path=files.console, append="on"), type="file"),
         _tag("rng", _tag("backend", "/dev/urandom", model="random"), model="virtio"),
         _tag("controller", type="usb", model="none"),
         _tag("memballoon", model="none"),
     ]
+
+
+def _interfaces(vm: DesiredVm, platform: Platform) -> Iterator[Element]:
+    for interface in vm.interfaces:
+        # Without its boot ROM, which a host may lack and which would let a guest boot from the network.
+        card = (_tag("mac", address=interface.mac), _tag("model", type="virtio"), _tag("rom", enabled="no"))
+        if interface.bridge:
+            yield _tag("interface", *_on_bridge(interface, platform), *card, type="bridge")
+        elif network := interface.libvirt_network or platform.fallback_network:
+            yield _tag("interface", _tag("source", network=network), *card, type="network")
+
+
+def _on_bridge(interface: Interface, platform: Platform) -> Iterator[Element]:
+    yield _tag("source", bridge=interface.bridge)
+    if interface.bridge in platform.switches:
+        yield _tag("virtualport", type="openvswitch")
+    if interface.vlan:
+        yield _tag("vlan", _tag("tag", id=interface.vlan))
 
 
 def passthrough_elements(layout: Layout, platform: Platform) -> list[Element]:
@@ -235,7 +306,7 @@ def describe(xml: str) -> Description:
     fields = {} if ours is None else ours.attrib
     mark = None
     if {"owner", "id"} <= fields.keys() and fields.get("boot", "").isdecimal():
-        mark = Mark(fields["owner"], fields["id"], int(fields["boot"]))
+        mark = Mark(fields["owner"], fields["id"], int(fields["boot"]), int(fields.get("generation", 0)))
     pins = domain.findall("cputune/vcpupin")
     if len(pins) < int(domain.findtext("vcpu", "1")):
         pins += domain.findall("vcpu[@cpuset]")
@@ -248,7 +319,8 @@ def describe(xml: str) -> Description:
         devices=frozenset(map(_host_address, sources)),
         shared=fields.get("shared") == "1",
     )
-    return Description(domain.findtext("name", ""), mark, holding)
+    first_mac = next((mac.get("address") for mac in domain.iterfind("devices/interface/mac")), None)
+    return Description(domain.findtext("name", ""), mark, holding, first_mac)
 
 
 def _host_address(address: Element) -> str:

@@ -79,14 +79,15 @@ def save(path: Path, value: object) -> None:
 
 def load(path: Path, kind: type[T]) -> T | None:
     try:
-        document = json.loads(path.read_bytes())
+        text = path.read_bytes()
+        document = json.loads(text)
         if document["format"] > FORMAT:
             raise Conflict(
                 "agent.newer_format",
                 f"{path} was written by a newer Moorage (format {document['format']}).",
                 "Upgrade this agent. Nothing was changed.",
             )
-        value: T = _adapter(kind).validate_python(document)  # type: ignore[arg-type]
+        value: T = _adapter(kind).validate_json(text)  # type: ignore[arg-type]
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -9,6 +9,8 @@ from moorage.agent.hypervisor import Domain, Holding, Survey
 from moorage.wire.agent import DesiredState, DesiredVm, ImageFile, SeenVm
 from moorage.wire.tuning import Tuning
 
+STALLED = "It is paused, as its host's disk is full. Nothing is lost: it goes on when there is room."
+
 
 @dataclass(frozen=True, slots=True)
 class Guest:
@@ -21,6 +23,8 @@ class Guest:
     error: str | None = None
     stopped_for_end: int | None = None
     """The booked end for which the agent stopped this boot. If the lease is then extended, it starts again."""
+    address: str | None = None
+    stalled: bool = False
 
     @property
     def alive(self) -> bool:
@@ -40,6 +44,11 @@ class Desired:
 
     def last_word(self, vm_id: str) -> DesiredVm | None:
         return self.vms.get(vm_id) or self.strays.get(vm_id)
+
+    def needs_image(self, sha256: str) -> bool:
+        return any(
+            image.sha256 == sha256 for image in (*self.images, *(vm.image for vm in self.vms.values()))
+        )
 
 
 def take_up(old: Desired, new: DesiredState, guests: Mapping[str, Guest]) -> Desired | None:
@@ -84,7 +93,15 @@ def observe(
 
 def _running(guest: Guest, domain: Domain, host_boot: str) -> Guest:
     return replace(
-        guest, state="running", boot=domain.boot, holding=domain.holding, host_boot=host_boot, error=None
+        guest,
+        state="running",
+        boot=domain.boot,
+        holding=domain.holding,
+        host_boot=host_boot,
+        error=None,
+        # The host forgets an address sooner than a guest changes it.
+        address=domain.address or guest.address,
+        stalled=domain.stalled,
     )
 
 
@@ -107,5 +124,6 @@ def as_reported(desired: Desired, guests: Mapping[str, Guest]) -> list[SeenVm]:
             seen.append(SeenVm(id=vm_id, state="starting", boot=guest.boot if guest else 0))
         elif guest:
             state = "stopped" if guest.state == "interrupted" else guest.state
-            seen.append(SeenVm(id=vm_id, state=state, boot=guest.boot, error=guest.error))
+            error = STALLED if guest.stalled else guest.error
+            seen.append(SeenVm(id=vm_id, state=state, boot=guest.boot, error=error, address=guest.address))
     return seen

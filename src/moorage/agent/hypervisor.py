@@ -39,6 +39,10 @@ class Domain:
 
     boot: int
     holding: Holding
+    address: str | None = None
+    """Of its first interface, if the hypervisor can tell."""
+    stalled: bool = False
+    """Paused, with its write still to do, because the host's disk is full."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,9 @@ class Survey:
     disks: frozenset[str]
     images: frozenset[str]
     foreign: tuple[ForeignVm, ...]
+    spare_images: frozenset[str] = frozenset()
+    """Cached, and under no disk."""
+    has_room: bool = True
 
 
 class Hypervisor(Protocol):
@@ -62,8 +69,17 @@ class Hypervisor(Protocol):
     def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
         """Keep an image, whole and verified, or not at all."""
 
+    def evict_image(self, sha256: str) -> None:
+        """Drop an image from the cache, unless a disk rests on it."""
+
+    def console(self, vm: DesiredVm) -> str:
+        """The end of what the guest has written to its serial port since its disk was made."""
+
+    def unpause(self, vm_id: str) -> None:
+        """Let a stalled guest go on. Does nothing if it is off."""
+
     def start(self, vm: DesiredVm, layout: Layout) -> None:
-        """Boot a guest, making its disk if it has none. A refusal leaves nothing new behind."""
+        """Boot a guest, making its disk if this generation has none. A refusal leaves nothing new behind."""
 
     def shut_down(self, vm_id: str) -> None:
         """Press the power button, which the guest may ignore. Does nothing if it is off."""

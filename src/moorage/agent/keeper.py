@@ -13,12 +13,25 @@ from structlog.typing import FilteringBoundLogger
 from moorage.agent import folder
 from moorage.agent.guests import Desired, Guest, as_reported, boot_is_due, observe, take_up
 from moorage.agent.hypervisor import Holding, Hypervisor, Survey
-from moorage.agent.plan import Delete, Destroy, Fetch, Forgo, Reprieve, Seen, ShutDown, Start, Step, plan
+from moorage.agent.plan import (
+    Delete,
+    Destroy,
+    Evict,
+    Fetch,
+    Forgo,
+    Reprieve,
+    Seen,
+    ShutDown,
+    Start,
+    Step,
+    Unpause,
+    plan,
+)
 from moorage.core.clock import Clock
 from moorage.core.errors import MoorageError, Unavailable
 from moorage.wire.agent import DesiredState, Facts, ImageFile, Report
 
-Job = Fetch | Start | ShutDown | Destroy | Delete
+Job = Fetch | Evict | Start | Unpause | ShutDown | Destroy | Delete
 """The steps that reach the hypervisor. The others change only the record."""
 
 
@@ -52,6 +65,7 @@ class Keeper:
         self._desired = self._saved.desired
         self._guests = dict(self._saved.guests)
         self._survey: Survey | None = None
+        self._spare_since: dict[str, float] = {}
         self._working: set[Job] = set()
         self._unseen: set[Job] = set()
         """Jobs that are over, but whose effect no survey has shown yet."""
@@ -80,6 +94,10 @@ class Keeper:
                 if survey:
                     busy = {_subject(job) for job in self._working | self._unseen}
                     self._guests = observe(self._guests, survey, self._desired, busy)
+                    now = self._clock()
+                    self._spare_since = {
+                        each: self._spare_since.get(each, now) for each in survey.spare_images
+                    }
 
     def report(self, facts: Facts) -> Report:
         with self._lock:
@@ -97,7 +115,14 @@ class Keeper:
         with self._lock:
             now = self._clock()
             images = self._survey.images if self._survey else frozenset()
-            seen = Seen(self._guests, images, in_touch and self._survey is not None, self._read_only)
+            seen = Seen(
+                self._guests,
+                images,
+                in_touch and self._survey is not None,
+                self._read_only,
+                self._spare_since,
+                has_room=self._survey is not None and self._survey.has_room,
+            )
             planned = plan(self._desired, seen, now)
             taken = self._working.union(self._unseen, but)
             steps = [step for step in planned.steps if step not in taken and not self._must_wait(step)]
@@ -143,8 +168,10 @@ class Keeper:
             self._closed = True
 
     def _must_wait(self, step: Step) -> bool:
-        """A guest is neither started nor deleted while an earlier job on it may still take effect."""
+        """A guest is neither started nor deleted while an earlier job on it, or its image, may take effect."""
         jobs = self._working | self._unseen
+        if isinstance(step, Start) and Evict(step.vm.image.sha256) in jobs:
+            return True
         return isinstance(step, Start | Delete) and any(_subject(job) == _subject(step) for job in jobs)
 
     def _note(self, step: Step, now: float) -> None:
@@ -173,6 +200,10 @@ class Keeper:
         match job:
             case Fetch(image):
                 self._hypervisor.store_image(image, self._download(image))
+            case Evict(sha256):
+                self._hypervisor.evict_image(sha256)
+            case Unpause(vm_id):
+                self._hypervisor.unpause(vm_id)
             case Start(vm, layout):
                 # A guest must never run without its end being on disk.
                 self.save()
@@ -199,7 +230,9 @@ class Keeper:
 
 _VERBS = {
     Fetch: "image fetch",
+    Evict: "image eviction",
     Start: "start",
+    Unpause: "unpause",
     ShutDown: "shutdown",
     Destroy: "forced stop",
     Delete: "delete",
@@ -210,6 +243,8 @@ def _subject(job: Job) -> str:
     match job:
         case Fetch(image):
             return image.sha256
+        case Evict(sha256):
+            return sha256
         case Start(vm):
             return vm.id
         case _:

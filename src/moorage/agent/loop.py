@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from moorage.agent.consoles import Consoles
 from moorage.agent.hypervisor import Hypervisor
 from moorage.agent.keeper import Job, Keeper
 from moorage.agent.plan import Fetch, Start
@@ -57,6 +58,7 @@ class Agent:
         self._tuner = kernel and Tuner(
             data / "tuning.json", kernel, lambda: self._keeper.desired.tuning, clock, self._log
         )
+        self._consoles = Consoles(hypervisor, connection)
         self._in_touch = False
         self._connections = 0
         self._reported: tuple[int, Report] | None = None
@@ -73,6 +75,7 @@ class Agent:
         finally:
             self._converge()
         self._report()
+        self._relay_consoles()
 
     def run(self, stop: threading.Event, look_every_s: float = 1.0) -> None:
         """Work until `stop` is set, and leave the guests running.
@@ -130,6 +133,7 @@ class Agent:
             if self._in_touch:
                 with self._surviving("report"):
                     self._report()
+                self._relay_consoles()
             self._look_again.wait(RETRY_SECONDS if "report" in self._troubles else every_s)
 
     def _keep_tuning(self, stop: threading.Event) -> None:
@@ -192,6 +196,10 @@ class Agent:
             self._reported = None
             self._connection.send("POST", path("agent", "report"), news[1])
             self._reported = news
+
+    def _relay_consoles(self) -> None:
+        with self._surviving("console relay"):
+            self._consoles.relay(self._keeper.desired.vms.values(), self._connections)
 
     def _look(self) -> None:
         with self._surviving("survey"):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.agent.guests import Desired, Guest, boot_is_due
 from moorage.agent.hypervisor import Holding
@@ -11,6 +11,8 @@ from moorage.wire.agent import DesiredVm, ImageFile
 
 SHUTDOWN_SECONDS = 60
 """How long a guest that is told to stop or reboot has to do so by itself."""
+SPARE_IMAGE_SECONDS = 24 * 3600
+"""How long an image that nothing needs stays in the cache, unless the disk is full."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,17 @@ class Delete:
     vm_id: str
 
 
-Step = Fetch | Start | Forgo | ShutDown | Reprieve | Destroy | Delete
+@dataclass(frozen=True, slots=True)
+class Unpause:
+    vm_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    sha256: str
+
+
+Step = Evict | Unpause | Fetch | Start | Forgo | ShutDown | Reprieve | Destroy | Delete
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +78,9 @@ class Seen:
     """The service and the hypervisor both answered when last asked. Without that guests only ever stop:
     the hardware may have gone to someone else."""
     read_only: bool = False
+    spare_since: Mapping[str, float] = field(default_factory=dict)
+    """The cached images that are under no disk."""
+    has_room: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +109,17 @@ def plan(desired: Desired, seen: Seen, now: float) -> Plan:
     if seen.in_touch:
         steps += _boots(due, seen, leaving, now)
         steps += [Fetch(image) for image in desired.images if image.sha256 not in seen.images]
+        steps += _evictions(desired, seen, now)
+    if seen.has_room:
+        steps += [Unpause(vm_id) for vm_id, guest in seen.guests.items() if guest.stalled]
     return Plan(tuple(dict.fromkeys(steps)), min(alarms))
+
+
+def _evictions(desired: Desired, seen: Seen, now: float) -> Iterator[Evict]:
+    for sha256, since in sorted(seen.spare_since.items()):
+        overdue = now - since >= SPARE_IMAGE_SECONDS or not seen.has_room
+        if overdue and not desired.needs_image(sha256):
+            yield Evict(sha256)
 
 
 def _booked_end(vm: DesiredVm) -> tuple[float, float]:

@@ -11,6 +11,14 @@ from moorage.wire.agent import Check
 
 IOMMU = "IOMMU"
 """The one check that guests without devices can do without."""
+PINNING = "pinning"
+"""Appears only where it fails. Guests that ask for no pins can do without it."""
+NO_PINNING = Check(
+    name=PINNING,
+    ok=False,
+    detail="Pinning is turned off, or libvirt sees no NUMA cells, so only unpinned guests run here.",
+    remedy="Run the agent without `--no-pinning`, on a kernel and a libvirt that are built for NUMA.",
+)
 
 
 def preflight(hypervisor: LibvirtHypervisor, domain_type: DomainType, data: Path, root: Path) -> list[Check]:
@@ -29,7 +37,8 @@ def _software(hypervisor: LibvirtHypervisor, domain_type: DomainType, data: Path
     except MoorageError as error:
         return [loaded, Check(name="libvirt", ok=False, detail=error.message, remedy=error.hint)]
     reached = Check(name="libvirt", ok=True, detail=f"version {found.version}")
-    return [loaded, reached, _qemu(found, domain_type), storage(data, found.qemu_user)]
+    unpinned = [] if found.pins else [NO_PINNING]
+    return [loaded, reached, _qemu(found, domain_type), storage(data, found.qemu_user), *unpinned]
 
 
 def _qemu(found: Capabilities, domain_type: DomainType) -> Check:

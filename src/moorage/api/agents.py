@@ -11,9 +11,9 @@ from fastapi.responses import FileResponse
 from moorage.api.context import TheSite, Token
 from moorage.api.doorbells import Doorbells
 from moorage.core.errors import Unavailable
-from moorage.services import desired, enrolment, images, reports
+from moorage.services import consoles, desired, enrolment, images, reports
 from moorage.services.enrolment import Agent
-from moorage.wire.agent import POLL_SECONDS, DesiredState, Join, Joined, Report
+from moorage.wire.agent import POLL_SECONDS, ConsoleTail, DesiredState, Join, Joined, Report
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 
@@ -58,6 +58,11 @@ async def poll(
 @router.post("/report", status_code=204)
 def report(site: TheSite, agent: TheAgent, seen: Report) -> None:
     reports.take(site, agent, seen)
+
+
+@router.put("/consoles/{vm}", status_code=204)
+def relay_console(site: TheSite, agent: TheAgent, vm: str, tail: ConsoleTail) -> None:
+    consoles.take(site, agent, vm, tail)
 
 
 @router.get("/images/{sha256}", response_class=FileResponse)

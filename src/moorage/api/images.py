@@ -9,9 +9,11 @@ from starlette.requests import ClientDisconnect
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.core.errors import Invalid
+from moorage.core.images import Firmware
 from moorage.services import images
+from moorage.wire.agent import LoginUser
 from moorage.wire.base import Name
-from moorage.wire.images import Image
+from moorage.wire.images import Image, ImageHints
 
 router = APIRouter(tags=["images"])
 
@@ -30,9 +32,13 @@ def add_image(
     request: Request,
     image: Name,
     sha256: Annotated[str | None, Query(pattern=_SHA256)] = None,
+    login_user: LoginUser | None = None,
+    firmware: Firmware | None = None,
 ) -> Image:
     """The body is the qcow2 or raw file."""
-    return images.add_image(site, caller, image, _chunks(request), sha256)
+    return images.add_image(
+        site, caller, image, _chunks(request), sha256, ImageHints(login_user=login_user, firmware=firmware)
+    )
 
 
 @router.put("/image-files/{sha256}", status_code=204, openapi_extra=_BYTES)

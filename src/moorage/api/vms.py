@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
-from moorage.services import vm_creation, vms
+from moorage.services import consoles, vm_creation, vms
 from moorage.wire import vms as wire
 
 router = APIRouter(tags=["vms"])
@@ -45,3 +45,19 @@ def stop_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
 @router.post("/vms/{vm}/reboot")
 def reboot_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
     return vms.power(site, caller, vm, "reboot")
+
+
+@router.post("/vms/{vm}/rebuild")
+def rebuild_vm(site: TheSite, caller: TheCaller, vm: str, order: wire.Rebuild) -> wire.Vm:
+    """Boot from a fresh disk. All that was on the old one is lost."""
+    return vms.rebuild_vm(site, caller, vm, order)
+
+
+@router.get("/vms/{vm}/console")
+def show_console(site: TheSite, caller: TheCaller, vm: str) -> wire.Console:
+    return consoles.show_console(site, caller, vm)
+
+
+@router.get("/vms/{vm}/login")
+def show_login(site: TheSite, caller: TheCaller, vm: str) -> wire.Login:
+    return consoles.login(site, caller, vm)

@@ -12,13 +12,15 @@ import httpx2
 from typer import Argument, Option, Typer
 
 from moorage.cli import output
+from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.errors import Invalid, Unavailable
-from moorage.wire.images import Image
+from moorage.core.images import Firmware
+from moorage.wire.images import Image, ImageHints
 
 app = Typer()
 
@@ -36,6 +38,12 @@ def add(
     name: Annotated[str, Argument(metavar="NAME")],
     source: Annotated[str, Argument(metavar="PATH|URL", help="A qcow2 or raw disk image.")],
     sha256: Annotated[str | None, Option(metavar="HEX", help="Refuse it unless it has this digest.")] = None,
+    login_user: Annotated[
+        str | None, Option(metavar="USER", help="Default: that of the distribution in NAME, or moorage.")
+    ] = None,
+    firmware: Annotated[
+        Firmware | None, Option(metavar="bios|uefi|any", help="What it boots by. Default: read from it.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add an image from a file or a URL.
@@ -43,8 +51,9 @@ def add(
     A URL is fetched from here and streamed on, so the service needs no access to it.
     """
     digest = None if sha256 is None else _digest(sha256)
+    query = {"sha256": digest, **dict(order(ImageHints, login_user=login_user, firmware=firmware))}
     with connect() as service, chunks_of(name, source) as chunks:
-        image = service.read(service.send("PUT", path("images", name), chunks, {"sha256": digest}), Image)
+        image = service.read(service.send("PUT", path("images", name), chunks, query), Image)
     emit(image, as_json, lambda image: _show_image(image, "Added image"))
 
 
@@ -182,6 +191,8 @@ def _show_image(image: Image, verb: str = "Image") -> None:
         {
             "File": f"{output.size(image.size_bytes / _MIB)}, {image.format}",
             "Disk inside": output.size(image.virtual_bytes / _MIB),
+            "Boots by": {"bios": "BIOS", "uefi": "UEFI", "any": "BIOS or UEFI"}[image.firmware],
+            "Login user": image.login_user,
             "SHA-256": image.sha256,
             "Added": output.local_time(image.created_at),
             "Id": image.id,

@@ -40,6 +40,7 @@ def sim(
         str | None,
         typer.Option(metavar="TOKEN", help="Join with this. Without it, you must be an administrator."),
     ] = None,
+    no_pinning: Annotated[bool, typer.Option("--no-pinning", help="Hosts that cannot pin guests.")] = False,
 ) -> None:
     """Run simulated hosts on the real agent loop, until interrupted. No guest really runs."""
     names = _names(name or [], count, prefix)
@@ -58,7 +59,7 @@ def sim(
         if token is None and (new := newcomers(names, data)):
             with connect() as admin:
                 token = invite(admin, mode or "reservable", uses=len(new))
-        hosts = stack.enter_context(running_fleet(names, machine, data, token, stop))
+        hosts = stack.enter_context(running_fleet(names, machine, data, token, stop, pins=not no_pinning))
         listed = ", ".join(names if len(names) <= 4 else [names[0], "...", names[-1]])
         output.say(f"Running {output.counted(len(hosts), 'simulated host')} of {hardware}: {listed}.")
         stop.wait()

@@ -1,5 +1,7 @@
 """`moorage vm`."""
 
+import shlex
+import sys
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -11,11 +13,13 @@ from moorage.cli.pinmap import pin_map, topology_text
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import wish_options
 from moorage.cli.session import connect
+from moorage.cli.setup import setup_options
+from moorage.cli.ssh import PASSES_OPTIONS_ON, ssh
 from moorage.cli.waiting import Patience, follow_vm, wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.core.cpulist import format_cpulist
-from moorage.wire.vms import NewVm, Vm
+from moorage.wire.vms import Console, NewVm, Port, Rebuild, Vm
 
 app = Typer()
 
@@ -37,13 +41,14 @@ def show(vm: VmName, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-@with_options(wish=wish_options, patience=wait_options)
+@with_options(wish=wish_options, setup=setup_options, patience=wait_options)
 def create(
     *,
     name: Annotated[str, Argument(metavar="NAME")],
     image: Annotated[str, Option("--image", metavar="IMAGE", help="The image to start from.")],
     lease: Annotated[str | None, Option("--lease", metavar="LEASE", help="The lease to run in.")] = None,
     wish: Fields,
+    setup: Fields,
     patience: Patience | None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -52,7 +57,7 @@ def create(
     In a lease, a VM of no stated size takes one whole copy of what was booked. Without a lease, it needs an
     on_demand or mixed host.
     """
-    wanted = order(NewVm, name=name, image=image, lease=lease, **wish)
+    wanted = order(NewVm, name=name, image=image, lease=lease, **wish, **setup)
     with connect() as service:
         vm = service.call("POST", path("vms"), wanted, Vm)
         emit(follow_vm(service, vm, "running", patience) if patience else vm, as_json, show_vm)
@@ -80,6 +85,36 @@ def reboot(vm: VmName, patience: Patience | None, as_json: JsonFlag = False) -> 
 
 
 @app.command()
+@with_options(patience=wait_options)
+def rebuild(
+    *,
+    vm: VmName,
+    image: Annotated[str | None, Option("--image", metavar="IMAGE", help="In place of its own.")] = None,
+    yes: YesFlag = False,
+    patience: Patience | None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Start a VM again from a fresh disk. It keeps its hardware, addresses, keys and user data."""
+    confirm(f"Rebuild VM '{vm}', and lose everything on its disk?", yes)
+    _act(vm, "rebuild", patience, as_json, order(Rebuild, image=image))
+
+
+@app.command()
+def log(
+    vm: VmName,
+    lines: Annotated[int | None, Option("--lines", "-n", metavar="N", min=1, help="Only the last N.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print the end of what a VM has written to its serial console."""
+    with connect() as service:
+        text = service.get(path("vms", vm, "console"), Console).text
+    emit(Console(text="".join(text.splitlines(keepends=True)[-(lines or 0) :])), as_json, _show_console)
+
+
+app.command(context_settings=PASSES_OPTIONS_ON)(ssh)
+
+
+@app.command()
 def delete(vm: VmName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
     """Delete a VM and its disk."""
     confirm(f"Delete VM '{vm}' and everything on its disk?", yes)
@@ -88,9 +123,9 @@ def delete(vm: VmName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
     output.emit_deleted("Deleted VM", vm, as_json)
 
 
-def _act(name: str, verb: str, patience: Patience | None, as_json: bool) -> None:
+def _act(name: str, verb: str, patience: Patience | None, as_json: bool, body: Rebuild | None = None) -> None:
     with connect() as service:
-        vm = service.call("POST", path("vms", name, verb), None, Vm)
+        vm = service.call("POST", path("vms", name, verb), body, Vm)
         if patience:
             emit(
                 follow_vm(service, vm, "stopped" if verb == "stop" else "running", patience),
@@ -100,6 +135,13 @@ def _act(name: str, verb: str, patience: Patience | None, as_json: bool) -> None
         else:
             host = output.labelled(vm.host, vm.simulated)
             emit(vm, as_json, lambda vm: say("Asked ", host, f" to {verb} ", output.bold(vm.name), "."))
+
+
+def _show_console(console: Console) -> None:
+    if console.text:
+        sys.stdout.write(console.text.removesuffix("\n") + "\n")
+    else:
+        output.note("It has written nothing to its serial console yet.")
 
 
 def _show_vms(vms: list[Vm]) -> None:
@@ -142,7 +184,8 @@ def show_vm(vm: Vm) -> None:
             "Note": vm.detail,
             "Lease": vm.lease or "none, so it has no end",
             "Owner": f"{vm.user}, in project {vm.project}",
-            "Address": vm.address,
+            "Address": vm.address and f"{vm.address}, log in as {vm.login_user}",
+            "Networks": "; ".join(map(_port, vm.ports)) or None,
             "CPUs": _cpus(vm),
             "Pinning": vm.pinning.value,
             "Emulator": f"on host CPUs {format_cpulist(vm.emulator_cpus)}" if vm.emulator_cpus else None,
@@ -156,6 +199,13 @@ def show_vm(vm: Vm) -> None:
         say("  ", line)
     if not vm.vcpus:
         say("  ", output.dim("It holds no hardware now. CPUs and devices are pinned while its lease runs."))
+    if vm.state == "stopped" and not vm.vcpus and vm.lease:
+        name = shlex.quote(vm.name)
+        say("  Start it again: ", output.command(f"moorage book {name} --resume {name} --for LENGTH"))
+
+
+def _port(port: Port) -> str:
+    return f"{port.network or 'default of its host'} ({', '.join(filter(None, [port.mac, port.address]))})"
 
 
 def _cpus(vm: Vm) -> str | None:

@@ -37,3 +37,9 @@ def announced_host_keys(output: str) -> list[str]:
         with suppress(Invalid):
             keys.append(str(parse_key(line)))
     return keys
+
+
+def is_booting(output: str) -> bool:
+    """Whether cloud-init has begun and not finished. Until it has, sshd may answer and yet admit nobody."""
+    stages = re.findall(r"Cloud-init v\. \S+ (running|finished)", output)
+    return stages[-1:] == ["running"]

@@ -1,16 +1,28 @@
 """What a host should be running, whole, as its agent pulls it."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from moorage.core.claims import Claim, ClaimState
 from moorage.core.clock import FOREVER
 from moorage.core.lifecycle import grace_s
 from moorage.core.pools import DISK
-from moorage.services import tuning
+from moorage.services import keys, networks, tuning
 from moorage.services.enrolment import Agent
+from moorage.services.networks import Attached
 from moorage.services.site import Site
 from moorage.store.claims import LIVE, claims
 from moorage.store.hosts import hosts
-from moorage.store.vms import ImageRecord, VmRecord, images, vms
-from moorage.wire.agent import DesiredState, DesiredVm, ImageFile
+from moorage.store.transactions import Reader
+from moorage.store.vms import ImageRecord, SeedRecord, VmRecord, images, seeds, vms
+from moorage.wire.agent import DesiredState, DesiredVm, ImageFile, Interface
+
+
+@dataclass(frozen=True, slots=True)
+class _Setup:
+    interfaces: tuple[Interface, ...] = ()
+    keys: tuple[str, ...] = ()
+    user_data: bytes = b""
 
 
 def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) -> DesiredState | None:
@@ -25,18 +37,62 @@ def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) ->
         coming = vms.find(
             db, host_id=None, seat_id=[c.id for c in live.values() if c.state is ClaimState.BOOKED]
         )
-        files = {i.id: _file(i) for i in images.find(db, id={vm.image_id for vm in (*here, *coming)})}
+        sources = images.by_key(db, [vm.image_id for vm in (*here, *coming)])
+        setups = _setups(db, [vm for vm in here if vm.layout and not vm.deleted])
         return DesiredState(
             epoch=db.epoch,
             revision=host.revision,
-            vms=[_desired(vm, live, files[vm.image_id]) for vm in here if not vm.deleted],
+            vms=[
+                _desired(vm, live, sources[vm.image_id], setups.get(vm.id, _Setup()))
+                for vm in here
+                if not vm.deleted
+            ],
             tombstones=[vm.id for vm in here if vm.deleted],
-            images=[files[image_id] for image_id in dict.fromkeys(vm.image_id for vm in coming)],
+            images=[_file(sources[image_id]) for image_id in dict.fromkeys(vm.image_id for vm in coming)],
             tuning=tuning.desired(db, host),
         )
 
 
-def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageFile) -> DesiredVm:
+def _setups(db: Reader, guests: Sequence[VmRecord]) -> dict[str, _Setup]:
+    if not guests:
+        return {}
+    ids = [vm.id for vm in guests]
+    ports, owners_keys = networks.ports_of(db, ids), keys.opening(db, guests)
+    given = {vm_id: SeedRecord(vm_id) for vm_id in ids} | seeds.by_key(db, ids)
+    return {
+        vm_id: _Setup(
+            _interfaces(ports[vm_id]),
+            tuple(dict.fromkeys((*owners_keys[vm_id], *seed.public_keys))),
+            seed.user_data,
+        )
+        for vm_id, seed in given.items()
+    }
+
+
+def _interfaces(attached: Sequence[Attached]) -> tuple[Interface, ...]:
+    """Only the first gateway is passed on, as a guest has one default route."""
+    found: list[Interface] = []
+    for port, network in attached:
+        if network is None:
+            found.append(Interface(mac=port.mac))
+            continue
+        addresses = network.addressing
+        routed = any(earlier.gateway for earlier in found)
+        found.append(
+            Interface(
+                mac=port.mac,
+                bridge=network.bridge,
+                vlan=network.vlan,
+                libvirt_network=network.libvirt_network,
+                address=f"{port.address}/{addresses.prefix_length}" if addresses else None,
+                gateway=addresses.gateway if addresses and not routed else None,
+                dns=addresses.dns if addresses else (),
+            )
+        )
+    return tuple(found)
+
+
+def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageRecord, setup: _Setup) -> DesiredVm:
     claim = live.get(vm.claim_id or "")
     shutdown_at = not_after = None
     if claim is None:
@@ -50,12 +106,19 @@ def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageFile) -> DesiredV
         running=vm.running,
         boot=vm.boot,
         layout=vm.layout,
-        image=image,
+        image=_file(image),
         disk_gib=live[vm.disk_id or ""].amounts[DISK],
         shutdown_at=shutdown_at,
         not_after=not_after,
+        generation=vm.generation,
+        interfaces=setup.interfaces,
+        login_user=image.login_user,
+        keys=setup.keys,
+        user_data=setup.user_data,
     )
 
 
 def _file(image: ImageRecord) -> ImageFile:
-    return ImageFile(sha256=image.sha256, format=image.format, size_bytes=image.size_bytes)
+    return ImageFile(
+        sha256=image.sha256, format=image.format, size_bytes=image.size_bytes, firmware=image.firmware
+    )

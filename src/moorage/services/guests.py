@@ -1,16 +1,19 @@
 """Giving a VM its hardware and its pins, and taking them away again."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from moorage.core import binding, pinning
 from moorage.core.claims import Claim, ClaimState, Purpose
+from moorage.core.clock import iso
 from moorage.core.errors import Conflict
 from moorage.core.pools import Amounts
 from moorage.services import journal, ledger
 from moorage.services.site import Site
+from moorage.store.claims import claims
 from moorage.store.transactions import Writer
-from moorage.store.vms import VmRecord, vms
+from moorage.store.vms import VmRecord, to_be_resumed, vms
 
 
 def start_in_seat(site: Site, tx: Writer, seat: Claim) -> None:
@@ -62,6 +65,43 @@ def _launch(tx: Writer, vm: VmRecord, claim: Claim, disk: Claim) -> VmRecord:
     vms.save(tx, vm)
     journal.about_vm(tx, vm, "placed", f"was given {layout.topology} vCPUs on {host.name}", host=host.name)
     return vm
+
+
+def resume_due(site: Site, tx: Writer, host_id: int) -> None:
+    """Start the VMs whose new lease has started, once their host has said that they have left the old one."""
+    for vm in to_be_resumed(tx, host_id):
+        seat = claims.get(tx, vm.next_seat_id)
+        if seat.state in (ClaimState.RELEASING, ClaimState.RELEASED):
+            _call_off(site, tx, vm)
+        elif seat.state is ClaimState.HELD and vm.claim_id is None:
+            # Another VM may have been put in the seat meanwhile. Then this one waits on.
+            with suppress(Conflict), tx.attempt():
+                _resume(site, tx, vm, seat)
+
+
+def _resume(site: Site, tx: Writer, vm: VmRecord, seat: Claim) -> None:
+    amounts = pinning.whole(seat.amounts, devices=tx.fleet[seat.host_id].passes_devices)
+    if not amounts:
+        return
+    kept = claims.get(tx, vm.disk_id)
+    end = min(kept.end, site.terms(tx).disk_end(seat.end))
+    disk = replace(kept, anchor_id=seat.id, lease_id=seat.lease_id, end=end)
+    shape = seat.promise.shape if seat.promise else None
+    moved = replace(
+        vm, seat_id=seat.id, lease_id=seat.lease_id, next_seat_id=None, shape=shape, stop_revision=0
+    )
+    start_in_lease(site, tx, moved, seat, amounts, disk)
+
+
+def _call_off(site: Site, tx: Writer, vm: VmRecord) -> None:
+    """The disk is kept as if a lease had ended just now: long enough to book again, and no longer."""
+    old, disk = claims.get(tx, vm.seat_id), claims.get(tx, vm.disk_id)
+    end = site.terms(tx).disk_end(max(old.end, tx.now))
+    vms.save(tx, replace(vm, next_seat_id=None))
+    ledger.amend(tx, disk.host_id, [replace(disk, anchor_id=old.id, end=end)])
+    journal.about_vm(
+        tx, vm, "resume_cancelled", f"is not resumed after all. Its disk is kept until {iso(end)}"
+    )
 
 
 def follow(tx: Writer, changed: Iterable[Claim]) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from moorage.core.boot import firmware_of, usual_login_user
 from moorage.core.clock import DAY
 from moorage.core.errors import Conflict, Invalid, Unavailable, not_found
-from moorage.core.images import HEADER_BYTES, ImageFormat, image_format
+from moorage.core.images import HEADER_BYTES, Firmware, ImageFormat, image_format
 from moorage.core.words import listed
 from moorage.services import naming
 from moorage.services.access import Caller
@@ -17,16 +18,25 @@ from moorage.services.site import Site
 from moorage.store.rows import Db
 from moorage.store.transactions import Writer
 from moorage.store.vms import ImageRecord, images, vms
-from moorage.wire.images import Image
+from moorage.wire.images import Image, ImageHints
+
+NO_HINTS = ImageHints()
 
 
-def add_image(site: Site, caller: Caller, name: str, chunks: Iterable[bytes], sha256: str | None) -> Image:
+def add_image(
+    site: Site,
+    caller: Caller,
+    name: str,
+    chunks: Iterable[bytes],
+    sha256: str | None,
+    hints: ImageHints = NO_HINTS,
+) -> Image:
     caller.require_admin("add an image")
     with site.store.read() as db:
         _require_free(db, name)
     with _upload(site, chunks, sha256) as (upload, found), site.store.write(caller.name) as tx:
         _require_free(tx, name)
-        image = _register(site, tx, name, found, upload)
+        image = _register(site, tx, name, found, upload, hints)
         upload.replace(_file(site, found))
     return _view(image)
 
@@ -139,10 +149,20 @@ def _upload(site: Site, chunks: Iterable[bytes], sha256: str | None) -> Iterator
         ) from error
 
 
-def _register(site: Site, tx: Writer, name: str, sha256: str, file: Path) -> ImageRecord:
+def _register(
+    site: Site, tx: Writer, name: str, sha256: str, file: Path, hints: ImageHints = NO_HINTS
+) -> ImageRecord:
     kind = _format_of(file)
     image = ImageRecord(
-        site.new_id(), name, sha256, kind.name, file.stat().st_size, kind.virtual_bytes, tx.now
+        site.new_id(),
+        name,
+        sha256,
+        kind.name,
+        file.stat().st_size,
+        kind.virtual_bytes,
+        tx.now,
+        hints.login_user or usual_login_user(name),
+        hints.firmware or _firmware_of(file),
     )
     images.add(tx, image)
     tx.record("image.added", name, f"Image {name} was added.", sha256=sha256)
@@ -152,6 +172,11 @@ def _register(site: Site, tx: Writer, name: str, sha256: str, file: Path) -> Ima
 def _format_of(file: Path) -> ImageFormat:
     with file.open("rb") as stream:
         return image_format(stream.read(HEADER_BYTES), file.stat().st_size)
+
+
+def _firmware_of(file: Path) -> Firmware:
+    with file.open("rb") as stream:
+        return firmware_of(lambda offset, length: os.pread(stream.fileno(), length, offset))
 
 
 def _receive(path: Path, chunks: Iterable[bytes]) -> str:

@@ -9,7 +9,7 @@ from moorage.services import naming
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.identity import users
-from moorage.store.keys import KeyRecord, keys, shares
+from moorage.store.keys import KeyRecord, keys, leases_shared_with, shares
 from moorage.store.leases import LIVE, leases
 from moorage.store.rows import Db
 from moorage.store.transactions import Writer
@@ -87,7 +87,7 @@ def opening(db: Db, guests: Collection[VmRecord]) -> dict[str, list[str]]:
 
 def tell_hosts_of(tx: Writer, user_id: str) -> None:
     """Call when the keys that count for a user have changed."""
-    lease_ids = [share.lease_id for share in shares.find(tx, user_id=user_id)]
+    lease_ids = leases_shared_with(tx, user_id)
     lease_ids += [lease.id for lease in leases.find(tx, user_id=user_id, state=LIVE)]
     tell_hosts(tx, [*vms.find(tx, user_id=user_id), *vms.find(tx, lease_id=lease_ids)])
 

@@ -31,6 +31,8 @@ def put(site: Site, tx: Writer, name: str, settings: NetworkSettings, *, default
     """Add a network, or change the one of this name."""
     old = networks.first(tx, name=name)
     new = record_of(old.id if old else site.new_id(), name, settings, default=default)
+    if new == old:
+        return new
     _require_own_addresses(tx, new)
     if old:
         _require_ports_unmoved(tx, old, new)

@@ -33,7 +33,13 @@ def invite(admin: Connection, mode: Mode, uses: int) -> JoinToken:
 
 @contextmanager
 def running_fleet(
-    names: Sequence[str], machine: Machine, data: Path, token: JoinToken | None, stop: threading.Event
+    names: Sequence[str],
+    machine: Machine,
+    data: Path,
+    token: JoinToken | None,
+    stop: threading.Event,
+    *,
+    pins: bool = True,
 ) -> Iterator[list[SimulatedHost]]:
     """Run alike hosts in background threads, each in `data/NAME`, until `stop` is set or the block is left.
 
@@ -55,7 +61,7 @@ def running_fleet(
                 break
             http = httpx2.Client(verify=trust, timeout=3 * POLL_SECONDS)
             needed = token if token and token.url != joined_to(home) else None
-            hosts.append(SimulatedHost(name, machine, home, needed, http=http))
+            hosts.append(SimulatedHost(name, machine, home, needed, http=http, pins=pins))
             thread = threading.Thread(
                 target=hosts[-1].agent.run, args=(stop, LOOK_EVERY_SECONDS), daemon=True
             )

@@ -9,6 +9,7 @@ import httpx2
 from moorage.agent import folder
 from moorage.agent.enrolment import enrol
 from moorage.agent.loop import VERSION, Agent
+from moorage.agent.preflight import NO_PINNING
 from moorage.core.clock import Clock
 from moorage.core.topology import Machine
 from moorage.sim.hypervisor import SimulatedHypervisor
@@ -32,10 +33,12 @@ class SimulatedHost:
         *,
         http: httpx2.Client | None = None,
         clock: Clock = time.time,
+        pins: bool = True,
     ) -> None:
         with folder.writing_to(data):
             data.mkdir(parents=True, exist_ok=True)
         self.name = name
+        self.pins = pins
         self.hypervisor = SimulatedHypervisor(data, machine)
         self.kernel = SimulatedKernel(data, self.hypervisor)
         connection = enrol(data, name, token, self.facts(), http)
@@ -48,6 +51,7 @@ class SimulatedHost:
             simulated=True,
             runs_vms=True,
             passes_devices=True,
-            preflight=[_PREFLIGHT],
+            pins=self.pins,
+            preflight=[_PREFLIGHT] if self.pins else [_PREFLIGHT, NO_PINNING],
             agent_version=VERSION,
         )

@@ -2,31 +2,51 @@
 
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from moorage.agent import folder
 from moorage.agent.hypervisor import Domain, Holding, Survey
+from moorage.agent.seed import host_name
+from moorage.core.console import TAIL_BYTES
 from moorage.core.errors import Conflict, Unavailable
 from moorage.core.layout import Layout
 from moorage.core.topology import Machine
 from moorage.wire.agent import DesiredVm, ForeignVm, ImageFile
+
+_DHCP = IPv4Network("198.18.0.0/15")
+"""Set aside for tests of networks, so that it is nobody's."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Process:
     boot: int
     layout: Layout
+    address: str | None = None
+    stalled: bool = False
+
+
+@dataclass(slots=True)
+class _Disk:
+    image: str
+    generation: int
+    console: str = ""
 
 
 @dataclass(slots=True)
 class _Books:
     host_boot: str = "first"
     processes: dict[str, _Process] = field(default_factory=dict)
-    disks: set[str] = field(default_factory=set)
+    disks: dict[str, _Disk] = field(default_factory=dict)
     images: set[str] = field(default_factory=set)
+
+    @property
+    def spare_images(self) -> frozenset[str]:
+        return frozenset(self.images - {disk.image for disk in self.disks.values()})
 
 
 class SimulatedHypervisor:
@@ -44,6 +64,7 @@ class SimulatedHypervisor:
         """Guests survive even a forced stop, as one stuck in a device's driver does."""
         self.start_failure: str | None = None
         """The reason with which every start is refused."""
+        self.has_room = True
         self._file = data / "hypervisor.json"
         self._books = folder.load(self._file, _Books) or _Books()
         self._lock = threading.Lock()
@@ -62,6 +83,16 @@ class SimulatedHypervisor:
         with self._changing() as books:
             books.processes.pop(vm_id, None)
 
+    def write_to_console(self, vm_id: str, text: str) -> None:
+        with self._changing() as books:
+            books.disks[vm_id].console = (books.disks[vm_id].console + text)[-TAIL_BYTES:]
+
+    def fill_disk(self) -> None:
+        """Until `has_room` is set again. Every guest stalls on its next write."""
+        self.has_room = False
+        with self._changing() as books:
+            books.processes = {vm_id: replace(each, stalled=True) for vm_id, each in books.processes.items()}
+
     def reboot_host(self) -> None:
         with self._changing() as books:
             books.processes.clear()
@@ -74,25 +105,42 @@ class SimulatedHypervisor:
             return Survey(
                 host_boot=books.host_boot,
                 domains={
-                    vm_id: Domain(process.boot, Holding.of(process.layout))
+                    vm_id: Domain(process.boot, Holding.of(process.layout), process.address, process.stalled)
                     for vm_id, process in books.processes.items()
                 },
                 disks=frozenset(books.disks),
                 images=frozenset(books.images),
                 foreign=tuple(self.foreign),
+                spare_images=books.spare_images,
+                has_room=self.has_room,
             )
 
     def store_image(self, image: ImageFile, content: Iterable[bytes]) -> None:
         with self._changing() as books:
             books.images.add(image.sha256)
 
+    def evict_image(self, sha256: str) -> None:
+        with self._changing() as books:
+            books.images -= {sha256} & books.spare_images
+
+    def console(self, vm: DesiredVm) -> str:
+        disk = self._books.disks.get(vm.id)
+        return disk.console if disk and disk.generation == vm.generation else ""
+
+    def unpause(self, vm_id: str) -> None:
+        self._connect()
+        with self._changing() as books:
+            if vm_id in books.processes:
+                books.processes[vm_id] = replace(books.processes[vm_id], stalled=False)
+
     def start(self, vm: DesiredVm, layout: Layout) -> None:
         self._connect()
         with self._changing() as books:
             if reason := self.start_failure or next(self._objections(vm, layout), None):
                 raise _refusal(reason)
-            books.disks.add(vm.id)
-            books.processes[vm.id] = _Process(vm.boot, layout)
+            console = (self.console(vm) + _greeting(vm, layout))[-TAIL_BYTES:]
+            books.disks[vm.id] = _Disk(vm.image.sha256, vm.generation, console)
+            books.processes[vm.id] = _Process(vm.boot, layout, _address(vm))
 
     def shut_down(self, vm_id: str) -> None:
         self._connect()
@@ -107,7 +155,7 @@ class SimulatedHypervisor:
 
     def delete(self, vm_id: str) -> None:
         with self._changing() as books:
-            books.disks.discard(vm_id)
+            books.disks.pop(vm_id, None)
 
     def _connect(self) -> None:
         if not self.reachable:
@@ -124,6 +172,8 @@ class SimulatedHypervisor:
     def _objections(self, vm: DesiredVm, layout: Layout) -> Iterator[str]:
         if vm.id in self._books.processes:
             yield "the domain is already running"
+        if not self.has_room:
+            yield "the host's disk is full"
         if vm.image.sha256 not in self._books.images:
             yield "its image is missing"
         for cpu in sorted(layout.cpus - {cpu for core in self.machine.cores for cpu in core.cpus}):
@@ -151,6 +201,23 @@ class SimulatedHypervisor:
                 room_mib = sum(pages.mib for pages in nodes[node_id].huge_pages if pages.size_kib == size_kib)
                 if sum(cell.memory_mib for cell in paged if cell.host_node == node_id) > room_mib:
                     yield f"NUMA node {node_id} has too few free huge pages of {size_kib} KiB"
+
+
+def _address(vm: DesiredVm) -> str | None:
+    if not vm.interfaces:
+        return None
+    first = vm.interfaces[0]
+    if first.address:
+        return first.address.partition("/")[0]
+    return str(_DHCP[1 + zlib.crc32(first.mac.encode()) % (_DHCP.num_addresses - 2)])
+
+
+def _greeting(vm: DesiredVm, layout: Layout) -> str:
+    return (
+        f"Boot {vm.boot} of {host_name(vm.name)}. This host is simulated, so no system really runs.\n"
+        f"vCPUs: {layout.topology}, memory: {layout.memory_mib} MiB, devices: {len(layout.devices)}\n"
+        f"address: {_address(vm) or 'none'}, user: {vm.login_user}, keys: {len(vm.keys)}\n"
+    )
 
 
 def _refusal(reason: str) -> Conflict:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from moorage.core.clock import Instant
-from moorage.store.rows import Rows, metadata, serial
+from moorage.store.rows import Db, Rows, metadata, serial
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,3 +59,7 @@ shares = Rows(
         sa.UniqueConstraint("lease_id", "user_id"),
     ),
 )
+
+
+def leases_shared_with(db: Db, user_id: str) -> list[str]:
+    return [share.lease_id for share in shares.find(db, user_id=user_id)]

@@ -10,7 +10,7 @@ from moorage.core.images import DEFAULT_LOGIN_USER, Firmware
 from moorage.core.layout import Layout
 from moorage.core.policies import GuestCpus
 from moorage.core.request import Shape
-from moorage.store.rows import Json, Rows, metadata, serial
+from moorage.store.rows import Db, Json, Rows, metadata, serial
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,3 +142,8 @@ seeds = Rows(
     ),
     key="vm_id",
 )
+
+
+def to_be_resumed(db: Db, host_id: int) -> list[VmRecord]:
+    columns = vms.table.c
+    return vms.fetch(db, vms.select.where(columns.host_id == host_id, columns.next_seat_id.is_not(None)))

@@ -3,15 +3,18 @@
 POST /v1/agent/join                 Join -> Joined; the bearer token is the invitation's secret
 GET  /v1/agent/desired              ?epoch=&revision=&wait= -> DesiredState, or 204 when nothing is newer
 POST /v1/agent/report               Report -> 204
+PUT  /v1/agent/consoles/{vm}        ConsoleTail -> 204
 GET  /v1/agent/images/{sha256}      the image's bytes
 """
 
 import base64
 from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
+from moorage.core.console import TAIL_BYTES
 from moorage.core.errors import Invalid
+from moorage.core.images import DEFAULT_LOGIN_USER, Firmware
 from moorage.core.layout import Layout
 from moorage.core.topology import Machine
 from moorage.wire.base import HostName, Reply, Time
@@ -19,6 +22,9 @@ from moorage.wire.tuning import Tuning, TuningReport
 
 POLL_SECONDS = 10
 """The longest that a poll waits. Each poll is also the host's heartbeat."""
+
+Address = Annotated[str, Field(pattern="^[0-9a-f.:]{2,45}$")]
+LoginUser = Annotated[str, Field(pattern="^[a-z_][a-z0-9_-]{0,31}$")]
 
 _JOIN_PREFIX = "join."
 
@@ -63,6 +69,8 @@ class Facts(Reply):
     read_only: bool = False
     runs_vms: bool
     passes_devices: bool
+    pins: bool = True
+    """Otherwise its guests' vCPUs and memory go wherever the kernel puts them."""
     preflight: list[Check] = Field(default_factory=list)
     agent_version: str
 
@@ -82,9 +90,25 @@ class ImageFile(Reply):
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     format: Literal["qcow2", "raw"]
     size_bytes: int
+    firmware: Firmware = "any"
+    """What it can boot by."""
+
+
+class Interface(Reply):
+    mac: Annotated[str, Field(pattern="^[0-9a-f]{2}(:[0-9a-f]{2}){5}$")]
+    bridge: str | None = None
+    vlan: int | None = None
+    libvirt_network: str | None = None
+    """With neither this nor a bridge: libvirt's network `default` if it runs here, and else no interface."""
+    address: str | None = None
+    """With its prefix length, as in 192.0.2.7/24. None asks DHCP."""
+    gateway: str | None = None
+    dns: tuple[str, ...] = ()
 
 
 class DesiredVm(Reply):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     id: Annotated[str, Field(pattern="^[0-9a-f-]{36}$")]
     name: str
     running: bool
@@ -99,6 +123,21 @@ class DesiredVm(Reply):
     """When to ask the guest to shut down."""
     not_after: Time | None
     """When to stop it by force, whether or not the service can be reached."""
+    generation: Annotated[int, Field(ge=0)] = 0
+    """Each has a fresh disk. Those of earlier ones are removed once it has started."""
+    interfaces: tuple[Interface, ...] = ()
+    login_user: LoginUser = DEFAULT_LOGIN_USER
+    keys: tuple[Annotated[str, Field(pattern="^[a-z0-9@.-]+ [A-Za-z0-9+/=]+$")], ...] = ()
+    user_data: Annotated[bytes, Field(repr=False)] = b""
+
+    @property
+    def instance(self) -> str:
+        return instance_of(self.id, self.generation)
+
+
+def instance_of(vm_id: str, generation: int) -> str:
+    """What cloud-init calls an instance: a guest with one disk and one set of host keys."""
+    return f"{vm_id}-{generation}"
 
 
 class DesiredState(Reply):
@@ -107,7 +146,7 @@ class DesiredState(Reply):
     revision: int
     vms: list[DesiredVm] = Field(default_factory=list)
     tombstones: list[str] = Field(default_factory=list)
-    """VMs to remove with their disks. Nothing else is ever deleted."""
+    """VMs to remove with their disks. No other VM is ever deleted."""
     images: list[ImageFile] = Field(default_factory=list)
     """Images that leases will soon need here."""
     tuning: Tuning | None = None
@@ -122,7 +161,15 @@ class SeenVm(Reply):
     boot: int
     """The latest boot that was begun."""
     error: str | None = None
-    address: str | None = None
+    address: Address | None = None
+    """Of its first interface, where the host has learnt it."""
+
+
+class ConsoleTail(Reply):
+    """The end of what a guest has written. It goes apart from reports, as it changes nothing."""
+
+    generation: Annotated[int, Field(ge=0)]
+    text: Annotated[str, Field(max_length=TAIL_BYTES)]
 
 
 class ForeignVm(Reply):

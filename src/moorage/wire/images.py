@@ -1,7 +1,15 @@
 """Disk images that VMs start from."""
 
-from moorage.wire.agent import ImageFile
-from moorage.wire.base import Time
+from moorage.core.images import Firmware
+from moorage.wire.agent import ImageFile, LoginUser
+from moorage.wire.base import Order, Time
+
+
+class ImageHints(Order):
+    login_user: LoginUser | None = None
+    """By default that of the distribution in the image's name, or else `moorage`."""
+    firmware: Firmware | None = None
+    """By default read from its partition table."""
 
 
 class Image(ImageFile):
@@ -9,4 +17,5 @@ class Image(ImageFile):
     name: str
     virtual_bytes: int
     """The size of the disk inside, and so the least disk that a VM can have."""
+    login_user: str
     created_at: Time

@@ -1,9 +1,12 @@
 """Virtual machines."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from moorage.core.layout import Cell, CpuTopology, Passthrough, Vcpu
 from moorage.core.policies import Pinning
+from moorage.wire.agent import Address, LoginUser
 from moorage.wire.base import Line, Name, Order, Reply, Time
 from moorage.wire.leases import Wish
 from moorage.wire.setups import SetupWish
@@ -40,12 +43,14 @@ class Console(Reply):
 class Login(Reply):
     """What ssh needs."""
 
-    user: str
-    address: str
-    instance: str
+    user: LoginUser
+    address: Address
+    instance: Annotated[str, Field(pattern="^[0-9a-f-]+$")]
     """Names the guest for as long as it keeps its host keys: until it is rebuilt."""
     host_keys: list[str]
     """As the guest printed them on its console. Empty if it has not, or they have scrolled away."""
+    booting: bool
+    """cloud-init is still at work."""
 
 
 class Vm(Reply):

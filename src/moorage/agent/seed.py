@@ -1,0 +1,88 @@
+"""The NoCloud disk, from which cloud-init learns who a guest is. No I/O.
+
+Every document is written as JSON, which is YAML too, so that no name or key can become syntax. What Moorage
+wants goes in meta-data and vendor-data, and the user's data is passed on untouched: neither displaces the other.
+"""
+
+import io
+import json
+import re
+import shlex
+
+from pycdlib.pycdlib import PyCdlib
+
+from moorage.wire.agent import DesiredVm, Interface
+
+KEY_MARK = "given-by-moorage"
+
+# cloud-init adds keys once, at the first boot. This runs at each, so that keys can come and go later.
+_REFRESH_KEYS = """\
+#!/bin/sh
+id {user} > /dev/null 2>&1 || exit 0
+exec su -s /bin/sh {user} <<'END'
+set -e
+umask 077
+mkdir -p ~/.ssh
+cd ~/.ssh
+touch authorized_keys
+awk '!/ {mark}$/' authorized_keys > authorized_keys.new
+for key in {keys}; do echo "$key"; done >> authorized_keys.new
+mv authorized_keys.new authorized_keys
+if command -v restorecon > /dev/null; then restorecon -R .; fi
+END
+"""
+
+
+def seed_files(vm: DesiredVm) -> dict[str, bytes]:
+    keys = [f"{key} {KEY_MARK}" for key in vm.keys]
+    meta = {"instance-id": vm.instance, "local-hostname": host_name(vm.name), "public-keys": keys}
+    # Naming the user also has it made when the user's own list of users leaves it out.
+    account = {"user": {"name": vm.login_user}}
+    vendor = [
+        {"type": "text/cloud-config", "content": f"#cloud-config\n{json.dumps(account)}\n"},
+        {"type": "text/cloud-boothook", "content": _refresh_keys(vm.login_user, keys)},
+    ]
+    network = {"version": 1, "config": [_settings(each, n) for n, each in enumerate(vm.interfaces)]}
+    return {
+        "meta-data": json.dumps(meta).encode(),
+        "vendor-data": f"#cloud-config-archive\n{json.dumps(vendor)}\n".encode(),
+        "network-config": json.dumps(network if vm.interfaces else {"config": "disabled"}).encode(),
+        "user-data": vm.user_data or b"#cloud-config\n{}\n",
+    }
+
+
+def seed_disk(vm: DesiredVm) -> bytes:
+    iso, image = PyCdlib(), io.BytesIO()
+    iso.new(joliet=3, rock_ridge="1.09", vol_ident="cidata")
+    for name, content in seed_files(vm).items():
+        short_name = f"/{name[:4].upper()}.;1"
+        iso.add_fp(io.BytesIO(content), len(content), short_name, rr_name=name, joliet_path=f"/{name}")
+    iso.write_fp(image)
+    iso.close()
+    return image.getvalue()
+
+
+def host_name(vm_name: str) -> str:
+    """One DNS label."""
+    return re.sub("[^a-z0-9]+", "-", vm_name.lower())[:63].strip("-") or "vm"
+
+
+def _refresh_keys(user: str, keys: list[str]) -> str:
+    return _REFRESH_KEYS.format(user=shlex.quote(user), mark=KEY_MARK, keys=shlex.join(keys))
+
+
+def _settings(interface: Interface, position: int) -> dict[str, object]:
+    subnet: dict[str, object] = {"type": "dhcp"}
+    if interface.address:
+        subnet = {
+            "type": "static6" if ":" in interface.address else "static",
+            "address": interface.address,
+            "gateway": interface.gateway,
+            "dns_nameservers": list(interface.dns),
+        }
+    return {
+        "type": "physical",
+        "name": f"eth{position}",
+        "mac_address": interface.mac,
+        "subnets": [{name: value for name, value in subnet.items() if value}],
+    }
