@@ -5,6 +5,7 @@ from functools import partial
 
 from moorage.core import conditions, pinning
 from moorage.core import draft as drafts
+from moorage.core.aggregates import TENANTS
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import FOREVER, Window
 from moorage.core.demand import Demand, block_mib, demand_of, disk_gib_of
@@ -17,10 +18,11 @@ from moorage.core.refusal import explain
 from moorage.core.request import Request, Shape
 from moorage.core.search import Search
 from moorage.core.sizes import size_text
-from moorage.services import guests, ledger, lifecycle, offers, vms, wishes
+from moorage.services import guests, ledger, lifecycle, offers, setups, vms, wishes
 from moorage.services.access import Caller
 from moorage.services.images import find_image
 from moorage.services.leases import find_lease
+from moorage.services.setups import PLAIN, Setup
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.leases import LeaseRecord
@@ -41,8 +43,9 @@ def create_vm(site: Site, caller: Caller, order: NewVm) -> Vm:
     with site.store.write(caller.name) as tx:
         image = find_image(tx, order.image)
         request = wishes.request_of(tx, caller, order, image)
+        setup = setups.from_wish(tx, order)
         if order.lease is None:
-            vm = open_ended(site, tx, caller, order.name, image, request)
+            vm = open_ended(site, tx, caller, order.name, image, request, setup)
         else:
             lease = find_lease(tx, caller, order.lease)
             seats = claims.find(tx, lease_id=lease.id, purpose=Purpose.LEASE)
@@ -55,12 +58,21 @@ def create_vm(site: Site, caller: Caller, order: NewVm) -> Vm:
                 request if wishes.has_shape(order) else replace(request, shape=None),
                 lease,
                 seats,
+                setup,
             )
         return vms.views(tx, [vm_rows.get(tx, vm.id)])[0]
 
 
 def open_ended(
-    site: Site, tx: Writer, caller: Caller, name: str, image: ImageRecord, request: Request
+    site: Site,
+    tx: Writer,
+    caller: Caller,
+    name: str,
+    image: ImageRecord,
+    request: Request,
+    setup: Setup = PLAIN,
+    *,
+    unique: bool = True,
 ) -> VmRecord:
     request = replace(request, open_ended=True)
     blank = Claim(site.new_id(), Purpose.VM, 0, tx.now, FOREVER, {}, project_id=caller.project_id)
@@ -76,7 +88,7 @@ def open_ended(
         raise error
     ledger.commit(tx, list(draft.claims.values()))
     seat = draft.claims[blank.id]
-    (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], request.shape)
+    (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], request.shape, setup, unique=unique)
     lifecycle.advance_host(site, tx, seat.host_id)
     return vm
 
@@ -90,6 +102,9 @@ def in_lease(
     request: Request,
     lease: LeaseRecord,
     seats: list[Claim],
+    setup: Setup = PLAIN,
+    *,
+    unique: bool = True,
 ) -> VmRecord:
     """In the first of the seats that has room. A request without a shape takes a whole one."""
     held = [seat for seat in seats if seat.state is ClaimState.HELD and seat.end > tx.now]
@@ -99,8 +114,7 @@ def in_lease(
             f"Lease {lease.name} holds no hardware now: it is {lease.state}.",
             "Wait for its start. A lease that is booked with --image starts its VMs by itself.",
         )
-    # The hardware is the lease's already, whatever has become of its hosts' modes and cordons.
-    own = {seat.host_id: replace(tx.fleet[seat.host_id], cordoned=False, mode=Mode.MIXED) for seat in held}
+    own = {seat.host_id: _opened(tx.fleet[seat.host_id]) for seat in held}
     search = Search(own, request, site.terms(tx))
     usable = [seat for seat in held if any(host.id == seat.host_id for host in search.hosts)]
     if not usable:
@@ -108,7 +122,7 @@ def in_lease(
     for seat in usable:
         if amounts := _amounts_in(tx, request, seat):
             shape = request.shape or (seat.promise.shape if seat.promise else None)
-            (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], shape)
+            (vm,) = vms.add_pending(site, tx, caller, name, image, [seat], shape, setup, unique=unique)
             return guests.start_in_lease(site, tx, vm, seat, amounts, _disk(site, tx, seat, request))
     left = max((_left_in(tx, seat) for seat in usable), key=lambda amounts: total(amounts, *DEDICATED))
     raise Conflict(
@@ -118,6 +132,14 @@ def in_lease(
         f"{total(left, *DEDICATED)} cores and {size_text(total(left, Resource.MEMORY))} of memory.",
         "Ask for less with --gpus, --cores and --memory, or delete a VM of the lease.",
     )
+
+
+def _opened(host: Host) -> Host:
+    """The hardware is the lease's already, whatever has become of its host's mode, cordon and admission."""
+    group = host.membership
+    tolls = {f"trait:{trait}" for trait in group.toll}
+    metadata = tuple((k, value) for k, value in group.metadata if not (k in tolls or k.startswith(TENANTS)))
+    return replace(host, cordoned=False, mode=Mode.MIXED, membership=replace(group, metadata=metadata))
 
 
 def _left_in(tx: Writer, seat: Claim) -> Amounts:
