@@ -553,3 +553,17 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["vm_id"], ["vms.id"], name="fk_seeds_vm_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("vm_id", name="pk_seeds"),
     )
+    op.create_table(
+        "servers",
+        sa.Column("vm_id", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+        sa.Column("flavor", sa.Text(), nullable=True),
+        sa.Column("key_name", sa.Text(), nullable=True),
+        sa.Column("batch_id", sa.Text(), nullable=True),
+        sa.Column("launch_index", sa.Integer(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("metadata", sa.Text(), nullable=False),
+        sa.Column("tags", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["vm_id"], ["vms.id"], name="fk_servers_vm_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("vm_id", name="pk_servers"),
+    )

@@ -1,0 +1,44 @@
+"""What one of Nova's servers has beyond its VM. A VM that the Compute API never wrote to has no row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from moorage.core.clock import Instant
+from moorage.core.flavors import Flavor
+from moorage.store.rows import Json, Rows, metadata
+
+
+@dataclass(frozen=True, slots=True)
+class ServerRecord:
+    vm_id: str
+    updated_at: Instant
+    flavor: Flavor | None = None
+    """As it was when the server was made."""
+    key_name: str | None = None
+    batch_id: str | None = None
+    """Shared by the servers of one request. Nova calls it a reservation id, though it has nothing to do with a lease."""
+    launch_index: int = 0
+    description: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
+
+
+servers = Rows(
+    ServerRecord,
+    sa.Table(
+        "servers",
+        metadata,
+        sa.Column("vm_id", sa.Text, sa.ForeignKey("vms.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("updated_at", sa.BigInteger, nullable=False),
+        sa.Column("flavor", Json(Flavor, shared=True)),
+        sa.Column("key_name", sa.Text),
+        sa.Column("batch_id", sa.Text),
+        sa.Column("launch_index", sa.Integer, nullable=False),
+        sa.Column("description", sa.Text),
+        sa.Column("metadata", Json(dict[str, str]), nullable=False),
+        sa.Column("tags", Json(tuple[str, ...]), nullable=False),
+    ),
+    key="vm_id",
+)
