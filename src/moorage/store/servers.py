@@ -18,7 +18,7 @@ class ServerRecord:
     """As it was when the server was made."""
     key_name: str | None = None
     batch_id: str | None = None
-    """Shared by the servers of one request. Nova calls it a reservation id, though it has nothing to do with a lease."""
+    """Shared by the servers of one request. Nova calls it a reservation id, though no lease is meant."""
     launch_index: int = 0
     description: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)

@@ -12,8 +12,8 @@ from moorage.openstack import edge
 from moorage.openstack.compute import server_views as views
 from moorage.openstack.compute.exchange import Call, Form, TheCall, empty
 from moorage.openstack.compute.labels import Metadata
-from moorage.openstack.compute.servers import Changed
-from moorage.services import servers
+from moorage.openstack.compute.servers import Changed, find
+from moorage.services import consoles, servers
 from moorage.services.servers import Labels, Phase
 from moorage.wire.base import Line
 
@@ -35,6 +35,14 @@ class RebootType(Form):
 
 class Reboot(Form):
     reboot: RebootType
+
+
+class Lines(Form):
+    length: Annotated[int, Field(ge=-1)] | None = None
+
+
+class ConsoleOutput(Form):
+    lines: Lines = Field(alias="os-getConsoleOutput")
 
 
 class NewDisk(Changed):
@@ -94,10 +102,20 @@ def _rebuild(call: Call, server_id: str) -> Response:
     )
 
 
+def _console_output(call: Call, server_id: str) -> Response:
+    length = call.read(ConsoleOutput).lines.length
+    lines = consoles.show_console(call.site, call.caller, find(call, server_id).vm.id).text.splitlines(
+        keepends=True
+    )
+    first = 0 if length in (None, -1) else max(0, len(lines) - (length or 0))
+    return edge.reply({"output": "".join(lines[first:])})
+
+
 _ACTIONS: dict[str, Callable[[Call, str], Response]] = {
     "os-start": _start,
     "os-stop": _stop,
     "reboot": _reboot,
     "rebuild": _rebuild,
     "forceDelete": _force_delete,
+    "os-getConsoleOutput": _console_output,
 }
