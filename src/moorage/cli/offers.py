@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 from moorage.cli.output import command, dim, local_window, note
 from moorage.core.errors import MoorageError
-from moorage.wire.leases import Offer, Refusal
+from moorage.core.sizes import size_text
+from moorage.core.words import counted
+from moorage.wire.leases import Holding, Offer, Refusal
 
 _KINDS = {
     "later": "Later: ",
@@ -19,8 +21,15 @@ def show_offers(offers: Sequence[Offer], write: Callable[..., None], *, kinds: b
         kind = _KINDS.get(offer.kind, "") if kinds else ""
         write()
         # A shell comment, so that pasting both lines does no harm.
-        write("  ", dim(f"# {kind}{local_window(offer.start, offer.end)}"))
+        write("  ", dim(f"# {kind}{local_window(offer.start, offer.end)}{_held(offer.holds)}"))
         write("  ", command(offer.command))
+
+
+def _held(holds: Holding | None) -> str:
+    if holds is None:
+        return ""
+    units = [counted(count, noun) for count, noun in ((holds.gpus, "GPU"), (holds.cores, "core")) if count]
+    return f", holding {', '.join([*units, size_text(holds.memory_mib)])}"
 
 
 def show_refusal(error: MoorageError) -> None:

@@ -14,7 +14,10 @@ from moorage.api.app import create_app
 from moorage.controllers.roster import roster
 from moorage.core.clock import Clock
 from moorage.core.errors import Invalid, Unavailable
+from moorage.openstack.compute import app as nova
 from moorage.openstack.identity import app as keystone
+from moorage.openstack.image import app as glance
+from moorage.openstack.network import app as neutron
 from moorage.openstack.placement import app as placement
 from moorage.openstack.reservation import app as blazar
 from moorage.server import admin_env
@@ -48,6 +51,9 @@ def compose(site: Site) -> FastAPI:
     app = create_app(site)
     keystone.mount(app, site)
     blazar.mount(app, site)
+    nova.mount(app, site)
+    glance.mount(app, site)
+    neutron.mount(app, site)
     placement.mount(app, site)
     return app
 

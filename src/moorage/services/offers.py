@@ -8,6 +8,7 @@ from typing import Literal
 from moorage.core import conditions, filters
 from moorage.core.clock import MINUTE, Instant, Window
 from moorage.core.errors import Conflict
+from moorage.core.pools import DEDICATED, Resource, added, total
 from moorage.core.quota import Allowance, Excess
 from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import Explanation, explain
@@ -70,7 +71,20 @@ class Asking:
     def offer(self, kind: Kind, window: Window) -> wire.Offer:
         booking = self.instead(start=window.start, end=None, length_s=window.length).booking
         return wire.Offer(
-            start=window.start, end=window.end, kind=kind, command=wishes.command_of(booking), booking=booking
+            start=window.start,
+            end=window.end,
+            kind=kind,
+            command=wishes.command_of(booking),
+            booking=booking,
+            holds=self._holding(window),
+        )
+
+    def _holding(self, window: Window) -> wire.Holding:
+        held = added(spot.seat.amounts for spot in self.search().search.spots(window))
+        return wire.Holding(
+            gpus=total(held, Resource.GPUS),
+            cores=total(held, *DEDICATED),
+            memory_mib=total(held, Resource.MEMORY),
         )
 
 

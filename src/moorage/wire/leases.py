@@ -69,6 +69,14 @@ class Search(TimedWish):
     limit: Annotated[int, Field(ge=1, le=20)] = 3
 
 
+class Holding(Reply):
+    """What a booking takes, all copies together. Whole cores are held, so it may be more than was asked for."""
+
+    gpus: int
+    cores: int
+    memory_mib: int
+
+
 class Offer(Reply):
     """Something that can be booked as the calendar stands."""
 
@@ -78,6 +86,7 @@ class Offer(Reply):
     command: str
     booking: Booking | None = None
     """The same, as a body for `POST /v1/leases`. An offer to change a lease has none."""
+    holds: Holding | None = None
 
 
 class Offers(Reply):
