@@ -33,6 +33,7 @@ class Phase(Enum):
     STOPPED = auto()
     STARTING = auto()
     REBOOTING = auto()
+    REBUILDING = auto()
     FAILED = auto()
     DELETING = auto()
 
@@ -120,6 +121,7 @@ def rebuild_server(site: Site, caller: Caller, server_id: str, image: str, chang
     caller.require_member("rebuild a server")
     with site.store.write(caller.name) as tx:
         vm = vms.rebuild(tx, find_server(tx, caller, server_id), find_image(tx, image))
+        _put(tx, replace(_record(tx, vm), rebuilt_boot=vm.boot, updated_at=tx.now))
         return views(tx, caller, [relabel(tx, vm, change)])[0]
 
 
@@ -130,8 +132,7 @@ def relabel_server(site: Site, caller: Caller, server_id: str, change: Relabelli
 
 
 def relabel(tx: Writer, vm: VmRecord, change: Relabelling) -> VmRecord:
-    stored = servers.first(tx, vm_id=vm.id)
-    record = stored or ServerRecord(vm.id, vm.created_at)
+    record = _record(tx, vm)
     old = _labels(vm, record)
     new = change(old)
     if new == old:
@@ -140,7 +141,7 @@ def relabel(tx: Writer, vm: VmRecord, change: Relabelling) -> VmRecord:
     record = replace(
         record, updated_at=tx.now, description=new.description, metadata=new.metadata, tags=new.tags
     )
-    (servers.save if stored else servers.add)(tx, record)
+    _put(tx, record)
     if new.name != old.name:
         journal.about_vm(tx, vm, "renamed", f"is now called {new.name}")
         vm = replace(vm, name=new.name)
@@ -167,7 +168,7 @@ def views(db: Reader, caller: Caller, found: Sequence[VmRecord]) -> list[Server]
         Server(
             vm=view,
             labels=_labels(vm, record := records.get(vm.id) or ServerRecord(vm.id, vm.created_at)),
-            phase=_phase(vm, view),
+            phase=_phase(vm, view, record),
             host=hosts[view.host],
             project_id=vm.project_id,
             user_id=vm.user_id,
@@ -190,19 +191,26 @@ def batch_id_of(first: VmRecord) -> str:
     return f"r-{first.id[:8]}"
 
 
+def _record(db: Reader, vm: VmRecord) -> ServerRecord:
+    return servers.first(db, vm_id=vm.id) or ServerRecord(vm.id, vm.created_at)
+
+
+def _put(tx: Writer, record: ServerRecord) -> None:
+    (servers.save if servers.first(tx, vm_id=record.vm_id) else servers.add)(tx, record)
+
+
 def _labels(vm: VmRecord, record: ServerRecord) -> Labels:
     return Labels(vm.name, record.description, record.metadata, record.tags)
 
 
-def _phase(vm: VmRecord, view: Vm) -> Phase:
+def _phase(vm: VmRecord, view: Vm, record: ServerRecord) -> Phase:
     if vm.deleted:
         return Phase.DELETING
     if view.state == "pending":
         return Phase.WAITING
     if view.state == "starting":
-        if vm.boot == 1:
-            return Phase.SPAWNING
-        return Phase.REBOOTING if vm.seen.up else Phase.STARTING
+        firsts = {1: Phase.SPAWNING, record.rebuilt_boot: Phase.REBUILDING}
+        return firsts.get(vm.boot, Phase.REBOOTING if vm.seen.up else Phase.STARTING)
     if view.state == "running":
         return Phase.RUNNING if vm.running else Phase.STOPPING
     return Phase.FAILED if view.state == "error" else Phase.STOPPED

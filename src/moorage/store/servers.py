@@ -23,6 +23,8 @@ class ServerRecord:
     description: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[str, ...] = ()
+    rebuilt_boot: int = 0
+    """The boot that its last rebuild asked for."""
 
 
 servers = Rows(
@@ -39,6 +41,7 @@ servers = Rows(
         sa.Column("description", sa.Text),
         sa.Column("metadata", Json(dict[str, str]), nullable=False),
         sa.Column("tags", Json(tuple[str, ...]), nullable=False),
+        sa.Column("rebuilt_boot", sa.Integer, nullable=False),
     ),
     key="vm_id",
 )

@@ -31,6 +31,7 @@ STATES = {
     Phase.STOPPED: State("SHUTOFF", "stopped", None, _OFF),
     Phase.STARTING: State("SHUTOFF", "stopped", "powering-on", _OFF),
     Phase.REBOOTING: State("REBOOT", "active", "rebooting", _ON),
+    Phase.REBUILDING: State("REBUILD", "active", "rebuilding", _ON),
     Phase.FAILED: State("ERROR", "error", None, _UNKNOWN),
     Phase.DELETING: State("ACTIVE", "active", "deleting", _ON),
 }
@@ -126,7 +127,7 @@ def _plain(call: Call, server: Server) -> Json:
     return {
         **brief(call, server),
         "status": status,
-        **({"progress": 0} if status in ("ACTIVE", "BUILD") else {}),
+        **({"progress": 0} if status in ("ACTIVE", "BUILD", "REBUILD") else {}),
         **({"fault": fault} if status == "ERROR" else {}),
         "tenant_id": server.project_id,
         "user_id": server.user_id,

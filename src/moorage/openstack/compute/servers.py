@@ -66,7 +66,7 @@ _SEARCHES: dict[str, Callable[[Server, str], bool]] = {
 _NEVER = ("deleted", "locked")
 """No server that is listed is either."""
 _STATUSES = frozenset(state.status for state in views.STATES.values()) | {
-    *("DELETED", "HARD_REBOOT", "MIGRATING", "PASSWORD", "PAUSED", "REBUILD", "RESCUE", "RESIZE"),
+    *("DELETED", "HARD_REBOOT", "MIGRATING", "PASSWORD", "PAUSED", "RESCUE", "RESIZE"),
     *("REVERT_RESIZE", "SHELVED", "SHELVED_OFFLOADED", "SOFT_DELETED", "SUSPENDED", "VERIFY_RESIZE"),
 }
 

@@ -564,6 +564,7 @@ def upgrade() -> None:
         sa.Column("description", sa.Text(), nullable=True),
         sa.Column("metadata", sa.Text(), nullable=False),
         sa.Column("tags", sa.Text(), nullable=False),
+        sa.Column("rebuilt_boot", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["vm_id"], ["vms.id"], name="fk_servers_vm_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("vm_id", name="pk_servers"),
     )
