@@ -103,9 +103,9 @@ class Lab(Person):
         self._stack.close()
         self._open()
 
-    def add_host(self, name, machine="gpu8", mode="reservable", **properties):
+    def add_host(self, name, machine="gpu8", mode="reservable", *, pins=True, **properties):
         token = JoinToken.decode(self.post("/invitations", mode=mode)["token"])
-        self._start_agent(name, PRESETS[machine] if isinstance(machine, str) else machine, token)
+        self._start_agent(name, PRESETS[machine] if isinstance(machine, str) else machine, token, pins)
         if properties:
             self.patch(f"/hosts/{name}", properties=properties)
         self.hosts[name].agent.step()
@@ -114,10 +114,10 @@ class Lab(Person):
     def restart_agent(self, name):
         self._start_agent(name, self.hosts[name].hypervisor.machine, None)
 
-    def _start_agent(self, name, machine, token):
+    def _start_agent(self, name, machine, token, pins=True):
         data = self.folder / "hosts" / name
         self.hosts[name] = SimulatedHost(
-            name, machine, data, token, http=_Cable(self, name), clock=lambda: self.now
+            name, machine, data, token, http=_Cable(self, name), clock=lambda: self.now, pins=pins
         )
 
     def add_image(self, name="tiny"):
@@ -128,6 +128,9 @@ class Lab(Person):
             self.post("/projects", name=project)
         self.post("/users", name=name, project=project, role=role)
         return Person(self, self.post("/tokens", user=name)["token"])
+
+    def controller(self, name):
+        return next(each for each in self.controllers if each.name == name)
 
     def tick(self):
         for controller in self.controllers:

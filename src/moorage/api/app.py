@@ -15,6 +15,7 @@ from moorage.api import (
     identity,
     images,
     leases,
+    machine_sets,
     manifests,
     notices,
     outages,
@@ -33,10 +34,11 @@ from moorage.wire.base import ErrorReply, Reply
 from moorage.wire.identity import IssuedToken, Login
 
 _FOR_PEOPLE = (
-    flavors,
-    aggregates,
     leases,
     vms,
+    machine_sets,
+    flavors,
+    aggregates,
     images,
     hosts,
     devices,

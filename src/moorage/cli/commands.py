@@ -15,6 +15,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "find": Command("book:find", "Find the earliest windows in which a request fits"),
         "lease": Command("lease:app", "List, extend, move and release leases"),
         "vm": Command("vm:app", "Create, show, start and stop VMs"),
+        "machineset": Command("machineset:app", "Show and scale sets of like VMs"),
         "flavor": Command("flavor:app", "List and set named sizes"),
         "image": Command("image:app", "Add and list the disk images that VMs start from"),
     },

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.controllers import healing, liveness, outbox, reminders, rescue, rollout, timetable
+from moorage.controllers import healing, liveness, machine_sets, outbox, reminders, rescue, rollout, timetable
 from moorage.core.clock import Instant
 from moorage.services.site import Site
 
@@ -23,6 +23,7 @@ def roster() -> list[Controller]:
         Controller("timetable", timetable.tick, 0.5, after_writes=True),
         Controller("healing", healing.Healing(), 0.5),
         Controller("liveness", liveness.Liveness(), 1),
+        Controller("machine-sets", machine_sets.MachineSets(), 0.5),
         Controller("rescue", rescue.tick, 2),
         Controller("rollout", rollout.Rollout(), 0.5),
         Controller("reminders", reminders.tick, 1),

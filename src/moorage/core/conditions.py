@@ -55,6 +55,10 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
                 "host.no_hypervisor", "cannot run VMs (see `moorage host show`)", lambda host: host.runs_vms
             )
         )
+    if request.runs_vm and request.pins:
+        found.append(
+            Condition("host.no_pinning", "cannot pin vCPUs (see `moorage host show`)", lambda host: host.pins)
+        )
     if request.runs_vm and request.shape and (request.shape.gpus or request.shape.devices):
         found.append(
             Condition(

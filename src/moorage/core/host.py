@@ -45,6 +45,7 @@ class Host:
     simulated: bool = False
     runs_vms: bool = True
     passes_devices: bool = True
+    pins: bool = True
     devices: DeviceState = UNTOUCHED
     membership: Membership = UNGROUPED
     custom_traits: frozenset[str] = frozenset()

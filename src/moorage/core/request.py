@@ -6,7 +6,7 @@ from typing import Literal
 
 from moorage.core.aggregates import Steering
 from moorage.core.aliases import Alias
-from moorage.core.policies import SPREADING, GuestCpus
+from moorage.core.policies import SPREADING, GuestCpus, Pinning
 
 PAGE_SIZES_KIB: dict[Literal["2M", "1G"], int] = {"2M": 2048, "1G": 1024 * 1024}
 
@@ -64,6 +64,10 @@ class Request:
     steering: Steering = field(default_factory=Steering)
     affinity: bool | None = None
     """True keeps all copies on one host, and False gives each a host of its own."""
+
+    @property
+    def pins(self) -> bool:
+        return not (self.shape and self.shape.cpus and self.shape.cpus.pinning is Pinning.NONE)
 
     @property
     def runs_vm(self) -> bool:

@@ -2,9 +2,20 @@
 
 from typing import Any
 
-from moorage.manifests.formats import native, nova, starlingx
+from moorage.manifests.formats import native, nova, openshift, starlingx
 from moorage.manifests.kind import Format, Kind
-from moorage.manifests.kinds import aggregate, alias, devices, flavor, host, image, profile, project, quota
+from moorage.manifests.kinds import (
+    aggregate,
+    alias,
+    devices,
+    flavor,
+    host,
+    image,
+    machine_set,
+    profile,
+    project,
+    quota,
+)
 
 KINDS: tuple[Kind[Any], ...] = (
     project.KIND,
@@ -18,6 +29,8 @@ KINDS: tuple[Kind[Any], ...] = (
     alias.KIND,
     aggregate.KIND,
     flavor.KIND,
+    machine_set.KIND,
+    machine_set.USER_DATA_KIND,
 )
 """Each may refer to those above it: they are made in this order, and deleted in the reverse."""
 
@@ -25,5 +38,6 @@ FORMATS: tuple[Format, ...] = (
     native.FORMAT,
     starlingx.FORMAT,
     nova.FORMAT,
+    openshift.FORMAT,
 )
 """The first that claims a document reads it."""

@@ -111,7 +111,13 @@ def require_possible(machine: Machine) -> None:
 def agent_record(facts: Facts) -> AgentRecord:
     checks = tuple(CheckRecord(check.name, check.ok, check.detail, check.remedy) for check in facts.preflight)
     return AgentRecord(
-        facts.agent_version, facts.simulated, facts.read_only, facts.runs_vms, facts.passes_devices, checks
+        facts.agent_version,
+        facts.simulated,
+        facts.read_only,
+        facts.runs_vms,
+        facts.passes_devices,
+        checks,
+        facts.pins,
     )
 
 

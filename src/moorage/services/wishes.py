@@ -45,14 +45,16 @@ def has_shape(wish: Wish) -> bool:
 def request_of(
     db: Reader, caller: Caller, wish: Wish, image: ImageRecord | None, project: str | None = None
 ) -> Request:
-    _require_one_size(wish)
+    require_sensible_size(wish)
     where = (wish.where or "").strip()
     if where:
         properties.require_known(db, caller, where)
     if wish.flavor:
         sized = flavors.request_of_flavor(db, flavors.find_flavor(db, caller, wish.flavor))
     else:
-        sized = Request(None if wish.hosts else _shape(db, wish))
+        sized = Request(
+            None if wish.hosts else replace(_shape(wish), devices=aliases.resolve(db, wish.devices))
+        )
     steering = replace(
         sized.steering,
         zone=wish.zone and require_zone(db, wish.zone),
@@ -96,7 +98,8 @@ def require_zone(db: Reader, zone: str) -> str:
     return zone
 
 
-def _require_one_size(wish: Wish) -> None:
+def require_sensible_size(wish: Wish) -> None:
+    """All that can be told of a wish without looking anything up."""
     given = [option for field, option in _SHAPE_OPTIONS.items() if getattr(wish, field)]
     if wish.hosts and given:
         raise Invalid(
@@ -106,9 +109,10 @@ def _require_one_size(wish: Wish) -> None:
         )
     if wish.flavor and (others := [option for option in given if option not in ("--flavor", "--count")]):
         raise Invalid("request.mixed", f"--flavor and {others[0]} both size the guest.", "Give one of them.")
+    _shape(wish)
 
 
-def _shape(db: Reader, wish: Wish) -> Shape:
+def _shape(wish: Wish) -> Shape:
     page_size_kib = PAGE_SIZES_KIB[wish.hugepages] if wish.hugepages else None
     block, nodes = block_mib(page_size_kib), wish.numa_nodes or 1
     require_whole_pages(wish.memory_mib or 0, page_size_kib)
@@ -135,7 +139,6 @@ def _shape(db: Reader, wish: Wish) -> Shape:
         isolated=wish.isolated,
         align=Align(wish.align or Align.FEWEST),
         numa_nodes=wish.numa_nodes,
-        devices=aliases.resolve(db, wish.devices),
         cpus=cpus,
     )
 

@@ -107,6 +107,7 @@ def _host(record: HostRecord, inventory: Inventory, membership: Membership, **pa
         fenced=record.fenced,
         simulated=record.agent.simulated,
         runs_vms=record.agent.runs_vms,
+        pins=record.agent.pins,
         passes_devices=record.agent.passes_devices,
         membership=membership,
         revision=record.revision,

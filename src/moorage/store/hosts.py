@@ -31,6 +31,7 @@ class AgentRecord:
     runs_vms: bool
     passes_devices: bool
     preflight: tuple[CheckRecord, ...]
+    pins: bool = True
 
 
 @dataclass(frozen=True, slots=True)

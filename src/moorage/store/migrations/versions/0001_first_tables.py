@@ -205,6 +205,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
     )
     op.create_table(
+        "user_data",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_user_data"),
+    )
+    op.create_table(
         "aggregate_members",
         sa.Column("aggregate_id", sa.Integer(), nullable=False),
         sa.Column("host_id", sa.Integer(), nullable=False),
@@ -340,6 +346,26 @@ def upgrade() -> None:
     op.create_index("ix_leases_state_end", "leases", ["state", "end"])
     op.create_index("ix_leases_state_start", "leases", ["state", "start"])
     op.create_table(
+        "machine_sets",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Text(), nullable=False),
+        sa.Column("replicas", sa.Integer(), nullable=False),
+        sa.Column("delete_policy", sa.Text(), nullable=False),
+        sa.Column("template", sa.Text(), nullable=False),
+        sa.Column("cluster", sa.Text(), nullable=True),
+        sa.Column("where", sa.Text(), nullable=False),
+        sa.Column("lease", sa.Text(), nullable=True),
+        sa.Column("spread", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_machine_sets_project_id"),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_machine_sets_user_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_machine_sets"),
+        sa.UniqueConstraint("id", name="uq_machine_sets_id"),
+        sa.UniqueConstraint("name", name="uq_machine_sets_name"),
+    )
+    op.create_table(
         "ssh_keys",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -434,6 +460,21 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["lease_id"], ["leases.id"], name="fk_lease_listings_lease_id"),
         sa.PrimaryKeyConstraint("lease_id", name="pk_lease_listings"),
     )
+    op.create_table(
+        "machines",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("set_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("vm_id", sa.Text(), nullable=True),
+        sa.Column("waiting", sa.Text(), nullable=True),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["set_id"], ["machine_sets.id"], name="fk_machines_set_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_machines"),
+        sa.UniqueConstraint("id", name="uq_machines_id"),
+    )
+    op.create_index("ix_machines_set_id", "machines", ["set_id"])
     op.create_table(
         "reservations",
         sa.Column("seq", sa.Integer(), nullable=False),

@@ -1,0 +1,32 @@
+"""Routes for machine sets. They are made and edited with `apply`."""
+
+from fastapi import APIRouter
+
+from moorage.api.context import TheCaller, TheSite
+from moorage.services.machine_sets import sets
+from moorage.wire import machine_sets as wire
+
+router = APIRouter(tags=["machine sets"])
+
+
+@router.get("/machinesets")
+def list_machine_sets(site: TheSite, caller: TheCaller) -> list[wire.MachineSet]:
+    return sets.list_sets(site, caller)
+
+
+@router.get("/machinesets/{machineset}")
+def show_machine_set(site: TheSite, caller: TheCaller, machineset: str) -> wire.MachineSet:
+    return sets.show_set(site, caller, machineset)
+
+
+@router.patch("/machinesets/{machineset}")
+def scale_machine_set(
+    site: TheSite, caller: TheCaller, machineset: str, order: wire.Scale
+) -> wire.MachineSet:
+    return sets.scale(site, caller, machineset, order)
+
+
+@router.delete("/machinesets/{machineset}", status_code=204)
+def delete_machine_set(site: TheSite, caller: TheCaller, machineset: str) -> None:
+    """With its machines and their disks."""
+    sets.delete_set(site, caller, machineset)

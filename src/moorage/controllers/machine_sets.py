@@ -1,0 +1,37 @@
+"""Keeps each machine set at its count."""
+
+from contextlib import suppress
+
+import structlog
+
+from moorage.services.machine_sets.upkeep import keep_up
+from moorage.services.site import SYSTEM, Site
+from moorage.store.machine_sets import machines, sets
+
+log = structlog.get_logger()
+
+
+class _NothingToDo(Exception):
+    """Undoes the write, whose revision would otherwise be news at the next tick."""
+
+
+class MachineSets:
+    """Only trying shows whether a machine has room, so it tries when something has changed, and no oftener."""
+
+    def __init__(self) -> None:
+        self._tried: tuple[int, int] | None = None
+
+    def __call__(self, site: Site) -> None:
+        with site.store.read() as db:
+            due = sum(machine.retry_at <= db.now for machine in machines.find(db, vm_id=None))
+            state, ids = (db.revision, due), [record.id for record in sets.find(db)]
+        if state == self._tried:
+            return
+        self._tried = state
+        for set_id in ids:
+            try:
+                with suppress(_NothingToDo), site.store.write(SYSTEM) as tx:
+                    if not any(keep_up(site, tx, record) for record in sets.find(tx, id=set_id)):
+                        raise _NothingToDo
+            except Exception:
+                log.exception("controller.step_failed", key=set_id)

@@ -1,0 +1,119 @@
+"""What a set's template means as the fleet stands, and on which hosts it can be honoured."""
+
+from dataclasses import dataclass, replace
+
+from moorage.core import conditions
+from moorage.core.calendar import Terms
+from moorage.core.claims import Claim, Purpose
+from moorage.core.errors import MoorageError
+from moorage.core.host import Host
+from moorage.core.policies import GuestCpus, Pinning
+from moorage.core.refusal import nearest_miss
+from moorage.core.request import Request
+from moorage.core.search import Search
+from moorage.services import setups, wishes
+from moorage.services.access import Caller
+from moorage.services.images import find_image
+from moorage.services.leases import find_lease
+from moorage.services.setups import Setup
+from moorage.store.claims import claims
+from moorage.store.identity import users
+from moorage.store.leases import LeaseRecord
+from moorage.store.machine_sets import SetRecord, user_data
+from moorage.store.transactions import Reader
+from moorage.store.vms import ImageRecord
+from moorage.wire.leases import Wish
+from moorage.wire.machine_sets import Candidate
+from moorage.wire.setups import SetupWish
+
+
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    owner: Caller
+    image: ImageRecord
+    request: Request
+    setup: Setup
+    lease: LeaseRecord | None
+    seats: list[Claim]
+    hosts: list[Host]
+    """Those of its lease, or of its cluster."""
+    unpinned: bool
+    """None of them can pin, so the policy is left out."""
+
+
+def blueprint_of(db: Reader, record: SetRecord) -> Blueprint:
+    """Raises if something that the set names is not there."""
+    template = record.template
+    # An administrator declared it, so its filter may be on private properties.
+    owner = Caller(record.user_id, users.get(db, record.user_id).name, record.project_id, "admin")
+    image = find_image(db, template.image)
+    request = wishes.request_of(db, owner, wish_of(record), image)
+    lease = find_lease(db, replace(owner, role="member"), record.lease) if record.lease else None
+    seats = claims.find(db, lease_id=lease.id, purpose=Purpose.LEASE) if lease else []
+    hosts = [
+        host
+        for host in db.fleet.values()
+        if host.membership.uuids.issuperset(request.steering.aggregates)
+        and (lease is None or any(seat.host_id == host.id for seat in seats))
+    ]
+    unpinned = bool(hosts) and request.pins and not any(host.pins for host in hosts)
+    if unpinned and (shape := request.shape):
+        asked = shape.cpus or GuestCpus(Pinning.NONE)
+        request = replace(
+            request, shape=replace(shape, cpus=GuestCpus(Pinning.NONE, asked.vcpus, asked.topology))
+        )
+    data = user_data.first(db, name=template.user_data)
+    setup = setups.from_wish(
+        db, SetupWish(networks=list(template.networks), user_data=data.text if data else None)
+    )
+    return Blueprint(
+        owner, image, replace(request, open_ended=lease is None), setup, lease, seats, hosts, unpinned
+    )
+
+
+def wish_of(record: SetRecord) -> Wish:
+    sizes = (
+        "flavor",
+        "topology",
+        "pinning",
+        "cores",
+        "gpus",
+        "memory_mib",
+        "disk_gib",
+        "hugepages",
+        "devices",
+    )
+    steering = {"where": record.where, "aggregates": [record.cluster] if record.cluster else []}
+    return Wish.model_validate({name: getattr(record.template, name) for name in sizes} | steering)
+
+
+def appraise(db: Reader, record: SetRecord) -> tuple[list[Candidate], list[str]]:
+    """The hosts that a machine may land on, and warnings."""
+    name, warnings = record.template.user_data, []
+    if name and not user_data.first(db, name=name):
+        warnings.append(f"The secret '{name}' is missing, so machines start without user data.")
+    try:
+        plan = blueprint_of(db, record)
+    except MoorageError as error:
+        return [], [f"No machine can start yet. {error.message}", *warnings]
+    hosts = [
+        Candidate(host=h.name, simulated=h.simulated, passed_over=_objection(db, plan, h)) for h in plan.hosts
+    ]
+    if plan.unpinned:
+        policy = record.template.pinning or Pinning.DEDICATED
+        warnings.append(f"None of its hosts can pin, so machines start without the policy {policy}.")
+    if all(host.passed_over for host in hosts):
+        why = f" {hosts[0].host} is passed over: {hosts[0].passed_over}." if hosts else ""
+        warnings.append(f"No host can take its machines.{why}")
+    return hosts, warnings
+
+
+def _objection(db: Reader, plan: Blueprint, host: Host) -> str | None:
+    for condition in conditions.lasting(plan.request, quoted=False):
+        if not condition.holds(host):
+            return condition.failure
+    terms = Terms(db.now)
+    if Search({host.id: host}, plan.request, terms).demand(host):
+        return None
+    miss = nearest_miss(host, plan.request, terms)
+    return f"not enough {miss.what} ({miss.detail})"

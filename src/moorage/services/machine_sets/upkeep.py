@@ -1,0 +1,111 @@
+"""Bringing one set to its count. It reads what is true now, so a repeat is harmless."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from moorage.core.clock import iso
+from moorage.core.errors import Conflict, MoorageError
+from moorage.core.machine_sets import Machine, backoff_s, surplus
+from moorage.services import vm_creation, vms
+from moorage.services.machine_sets.blueprints import Blueprint, blueprint_of
+from moorage.services.site import Site
+from moorage.store.claims import claims
+from moorage.store.machine_sets import SetRecord, machines
+from moorage.store.transactions import Writer
+from moorage.store.vms import VmRecord
+from moorage.store.vms import vms as vm_rows
+from moorage.wire.leases import Refusal
+
+MOST_STARTS = 25
+"""In one write, so that a large set does not keep the lock from everyone else."""
+
+
+def keep_up(site: Site, tx: Writer, record: SetRecord) -> bool:
+    """Whether anything changed."""
+    before = machines.find(tx, set_id=record.id)
+    guests = vm_rows.by_key(tx, [machine.vm_id for machine in before if machine.vm_id])
+    now = [_examined(tx, record, machine, guests.get(machine.vm_id)) for machine in before]
+
+    running = {m.id for m in now if m.vm_id and guests[m.vm_id].seen.state == "running"}
+    for machine in surplus(now, record.replicas, record.delete_policy, running):
+        now.remove(machine)
+        machines.delete(tx, id=machine.id)
+        if machine.vm_id:
+            vms.delete(tx, guests[machine.vm_id])
+    ids = (site.new_id() for _ in range(record.replicas - len(now)))
+    added = [Machine(each, record.id, f"{record.name[:240]}-{each[-6:]}") for each in ids]
+    machines.add(tx, *added)
+
+    now = _started(site, tx, record, [*now, *added])
+    machines.save(tx, *(machine for machine in now if machine not in before))
+    return now != before
+
+
+def _examined(tx: Writer, record: SetRecord, machine: Machine, vm: VmRecord | None) -> Machine:
+    """A VM that is stopped is left so, and one on a silent host is not taken for dead."""
+    if machine.vm_id is None:
+        return machine
+    if vm is None or vm.deleted:
+        return replace(machine, vm_id=None)
+    if vm.seen.state == "error" and vm.seen.boot == vm.boot:
+        failures = machine.failures + 1
+        retry_at = tx.now + backoff_s(failures)
+        why = f"It failed, and is tried again at {iso(retry_at)}: {vm.seen.error}"
+        vms.delete(tx, vm)
+        _record(tx, record, "machine_failed", f"Machine {machine.name} is replaced. {why}")
+        return replace(machine, vm_id=None, waiting=why, failures=failures, retry_at=retry_at)
+    if not vms.is_live(vm):
+        # At the end of a lease the disk is kept like any other. After a fence it is of no use to anyone.
+        if claims.get(tx, vm.seat_id).trouble and tx.fleet[vm.host_id or 0].fenced:
+            vms.delete(tx, vm)
+        return replace(machine, vm_id=None)
+    return replace(machine, failures=0) if vm.seen.state == "running" else machine
+
+
+def _started(site: Site, tx: Writer, record: SetRecord, now: Sequence[Machine]) -> list[Machine]:
+    """The machines are alike, so what stops one stops all that follow."""
+    due = [machine for machine in now if machine.vm_id is None and machine.retry_at <= tx.now]
+    changed: dict[str, Machine] = {}
+    try:
+        for machine in due[:MOST_STARTS]:
+            siblings = [each.vm_id for each in (*now, *changed.values()) if each.vm_id]
+            vm = _create(site, tx, record, machine.name, siblings)
+            changed[machine.id] = replace(machine, vm_id=vm.id, waiting=None)
+    except MoorageError as error:
+        why, stopped = _reason(error), [machine for machine in due if machine.id not in changed]
+        if any(machine.waiting != why for machine in stopped):
+            _record(tx, record, "waiting", f"Set {record.name} lacks {len(stopped)} of its machines. {why}")
+        changed |= {machine.id: replace(machine, waiting=why) for machine in stopped}
+    return [changed.get(machine.id, machine) for machine in now]
+
+
+def _create(site: Site, tx: Writer, record: SetRecord, name: str, siblings: Sequence[str]) -> VmRecord:
+    plan = blueprint_of(tx, record)
+    if record.spread:
+        crowd = Counter(vm.host_id for vm in vm_rows.find(tx, id=siblings))
+        for most in sorted({crowd[host.id] for host in plan.hosts})[:-1]:
+            emptier = tuple(host.name for host in plan.hosts if crowd[host.id] <= most)
+            try:
+                return _place(site, tx, replace(plan, request=replace(plan.request, on=emptier)), name)
+            except Conflict:
+                continue
+    return _place(site, tx, plan, name)
+
+
+def _place(site: Site, tx: Writer, plan: Blueprint, name: str) -> VmRecord:
+    with tx.attempt():
+        common = (site, tx, plan.owner, name, plan.image, plan.request)
+        if plan.lease:
+            return vm_creation.in_lease(*common, plan.lease, plan.seats, plan.setup)
+        return vm_creation.open_ended(*common, plan.setup)
+
+
+def _reason(error: MoorageError) -> str:
+    """Members read it, so it never quotes the set's filter."""
+    reasons = Refusal.model_validate(error.details).reasons
+    return " ".join([error.message, *(reason.message for reason in reasons if reason.code != "host.filter")])
+
+
+def _record(tx: Writer, record: SetRecord, verb: str, message: str) -> None:
+    tx.record(f"machineset.{verb}", record.name, message, record.project_id)

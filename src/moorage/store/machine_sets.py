@@ -1,0 +1,96 @@
+"""Machine sets, their machines, and the user data that they name."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from moorage.core.machine_sets import DeletePolicy, Machine
+from moorage.store.rows import Choice, Json, Rows, metadata, serial
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """As it was declared. What it names need not exist yet, and is looked up for each new machine."""
+
+    image: str
+    flavor: str | None = None
+    topology: str | None = None
+    pinning: str | None = None
+    cores: int | None = None
+    gpus: int | None = None
+    memory_mib: int | None = None
+    disk_gib: int | None = None
+    hugepages: str | None = None
+    devices: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    user_data: str | None = None
+    """The name of a `UserDataRecord`."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetRecord:
+    id: str
+    name: str
+    project_id: str
+    user_id: str
+    replicas: int
+    delete_policy: DeletePolicy
+    template: Template
+    cluster: str | None = None
+    where: str = ""
+    lease: str | None = None
+    spread: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class UserDataRecord:
+    name: str
+    text: str
+
+
+sets = Rows(
+    SetRecord,
+    sa.Table(
+        "machine_sets",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("project_id", sa.Text, sa.ForeignKey("projects.id"), nullable=False),
+        sa.Column("user_id", sa.Text, sa.ForeignKey("users.id"), nullable=False),
+        sa.Column("replicas", sa.Integer, nullable=False),
+        sa.Column("delete_policy", Choice(DeletePolicy), nullable=False),
+        sa.Column("template", Json(Template), nullable=False),
+        sa.Column("cluster", sa.Text),
+        sa.Column("where", sa.Text, nullable=False),
+        sa.Column("lease", sa.Text),
+        sa.Column("spread", sa.Boolean, nullable=False),
+    ),
+)
+
+machines = Rows(
+    Machine,
+    sa.Table(
+        "machines",
+        metadata,
+        serial(),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("set_id", sa.Text, sa.ForeignKey("machine_sets.id"), nullable=False, index=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("vm_id", sa.Text),
+        sa.Column("waiting", sa.Text),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("retry_at", sa.BigInteger, nullable=False),
+    ),
+)
+
+user_data = Rows(
+    UserDataRecord,
+    sa.Table(
+        "user_data",
+        metadata,
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("text", sa.Text, nullable=False),
+    ),
+    key="name",
+)
