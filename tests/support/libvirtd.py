@@ -62,6 +62,10 @@ class Libvirtd:
             self._process.kill()
             self._process.wait()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def connect(self):
         import libvirt
 

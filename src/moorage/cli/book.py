@@ -11,6 +11,7 @@ from moorage.cli.orders import Fields, order, with_options
 from moorage.cli.output import JsonFlag, command, emit, say
 from moorage.cli.request import window_options, wish_options
 from moorage.cli.session import connect
+from moorage.cli.setup import setup_options
 from moorage.cli.waiting import Patience, follow_lease, wait_options
 from moorage.client.connection import path
 from moorage.wire.leases import Booking, Lease, Offers, Search
@@ -18,15 +19,20 @@ from moorage.wire.leases import Booking, Lease, Offers, Search
 ImageOption = Annotated[
     str | None, Option("--image", metavar="IMAGE", help="Start a VM from this image with the lease.")
 ]
+ResumeOption = Annotated[
+    str | None, Option("--resume", metavar="VM", help="Start this VM again from its kept disk, on its host.")
+]
 
 
-@with_options(wish=wish_options, window=window_options, patience=wait_options)
+@with_options(wish=wish_options, window=window_options, setup=setup_options, patience=wait_options)
 def book(
     *,
     name: Annotated[str, Argument(metavar="NAME", help="What to call the lease, and its VM.")],
     wish: Fields,
     window: Fields,
     image: ImageOption = None,
+    resume: ResumeOption = None,
+    setup: Fields,
     project: Annotated[
         str | None, Option("--project", metavar="PROJECT", help="Book for another project (administrators).")
     ] = None,
@@ -40,7 +46,9 @@ def book(
     moorage book bench --hosts 2 --where 'rack=r1' --start 'thu 09:00' --for 2d
     moorage book sweep --gpus 1 --count 8 --start earliest --for 12h
     """
-    booking = order(Booking, name=name, image=image, project=project, **wish, **window)
+    booking = order(
+        Booking, name=name, image=image, resume=resume, project=project, **wish, **window, **setup
+    )
     with connect() as service:
         lease = service.call("POST", path("leases"), booking, Lease)
         if patience:
@@ -53,17 +61,21 @@ def _show_booked(lease: Lease) -> None:
     say()
     if lease.vms:
         say("See where its VM sits: ", command(f"moorage vm show {shlex.quote(lease.vms[0])}"))
+        if not any(placement.simulated for placement in lease.placements):
+            say("Log in once it runs:   ", command(f"moorage vm ssh {shlex.quote(lease.vms[0])}"))
     else:
         name = shlex.quote(lease.name)
         say("Put a VM in it: ", command(f"moorage vm create {name} --lease {name} --image IMAGE"))
 
 
-@with_options(wish=wish_options, window=window_options)
+@with_options(wish=wish_options, window=window_options, setup=setup_options)
 def find(
     *,
     wish: Fields,
     window: Fields,
     image: ImageOption = None,
+    resume: ResumeOption = None,
+    setup: Fields,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="The lease's name in the commands.")
     ] = None,
@@ -75,7 +87,7 @@ def find(
     \b
     moorage find --gpus 8 --for 2d
     """
-    search = order(Search, name=name, image=image, limit=limit, **wish, **window)
+    search = order(Search, name=name, image=image, resume=resume, limit=limit, **wish, **window, **setup)
     with connect() as service:
         emit(service.call("POST", path("offers"), search, Offers), as_json, _show_found)
 

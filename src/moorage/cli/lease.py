@@ -6,7 +6,7 @@ from typing import Annotated
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from moorage.cli import output
+from moorage.cli import key, output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, about, emit, local_time, say
 from moorage.cli.prompts import YesFlag, confirm
@@ -136,6 +136,10 @@ def _change(name: str, change: LeaseChange, verb: str, as_json: bool) -> None:
     emit(changed, as_json, lambda lease: show_lease(lease, verb))
 
 
+app.command()(key.share)
+app.command()(key.unshare)
+
+
 def leases_in_order(leases: list[Lease]) -> list[Lease]:
     return sorted(leases, key=lambda lease: (lease.start, lease.name))
 
@@ -166,6 +170,7 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
             "When": output.local_window(lease.start, lease.end),
             "Owner": f"{lease.user}, in project {lease.project}",
             "VMs": ", ".join(lease.vms) or None,
+            "Shared with": listed(lease.shared_with) if lease.shared_with else None,
             "Id": lease.id,
         }
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from moorage.controllers import healing, liveness, machine_sets, outbox, reminders, rescue, rollout, timetable
 from moorage.core.clock import Instant
+from moorage.services import consoles
 from moorage.services.site import Site
 
 
@@ -27,5 +28,6 @@ def roster() -> list[Controller]:
         Controller("rescue", rescue.tick, 2),
         Controller("rollout", rollout.Rollout(), 0.5),
         Controller("reminders", reminders.tick, 1),
+        Controller("consoles", consoles.sweep, 60),
         Controller("outbox", outbox.tick, 1),
     ]

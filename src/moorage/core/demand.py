@@ -126,7 +126,7 @@ def _cells(shape: Shape, plan: CorePlan, memory_mib: int, offered: Amounts) -> t
 
 def disk_gib_of(request: Request, inventory: Inventory) -> int:
     """A lease books no disk unless it asks for one or has an image."""
-    if request.disk_gib or request.image_gib is None:
+    if request.disk_gib or request.image_gib is None or request.has_disk:
         return request.disk_gib or 0
     return max(1, request.image_gib, min(DEFAULT_DISK_GIB, inventory.disk_gib // 8))
 

@@ -61,6 +61,8 @@ class Request:
     image_gib: int | None = None
     """Set when a VM is to run: the least disk that its image needs."""
     open_ended: bool = False
+    has_disk: bool = False
+    """Its VM has a disk already, so none is booked."""
     steering: Steering = field(default_factory=Steering)
     affinity: bool | None = None
     """True keeps all copies on one host, and False gives each a host of its own."""

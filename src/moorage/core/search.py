@@ -41,7 +41,7 @@ class Search:
         self.terms = terms
         self._everyone = list(fleet.values())
         self._conditions = (*conditions.lasting(request), *conditions.AVAILABLE)
-        self._wants_disk = bool(request.disk_gib) or request.runs_vm
+        self._wants_disk = bool(request.disk_gib) or (request.runs_vm and not request.has_disk)
         self._seatings: dict[tuple[Inventory, tuple[str, ...]], Seating | None] = {}
 
     @cached_property

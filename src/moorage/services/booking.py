@@ -9,7 +9,7 @@ from moorage.core.clock import Window, iso
 from moorage.core.draft import Draft
 from moorage.core.errors import Invalid
 from moorage.core.request import Request
-from moorage.services import journal, ledger, lifecycle, naming, offers, quotas, vms, wishes
+from moorage.services import journal, ledger, lifecycle, naming, offers, quotas, resuming, setups, vms, wishes
 from moorage.services.access import Caller, find_project
 from moorage.services.images import find_image
 from moorage.services.leases import view
@@ -38,11 +38,17 @@ class Plan:
 
 def book(site: Site, caller: Caller, booking: Booking) -> Lease:
     caller.require_member("book")
-    if not (booking.hosts or wishes.has_shape(booking) or booking.image):
+    if not (booking.hosts or wishes.has_shape(booking) or booking.image or booking.resume):
         raise Invalid(
             "request.empty",
             "The request asks for nothing.",
             "Give --gpus, --cores or --memory, or --hosts for whole hosts.",
+        )
+    if (booking.networks or booking.user_data) and not (booking.image or booking.resume):
+        raise Invalid(
+            "request.no_vm",
+            "--network and --user-data are for a VM, and none is asked for.",
+            "Add --image IMAGE.",
         )
     with site.store.read() as db:  # A search may be slow, so it takes no lock.
         plan = _plan(Asking(site, db, caller, booking))
@@ -53,20 +59,21 @@ def book(site: Site, caller: Caller, booking: Booking) -> Lease:
             if plan:
                 require_free_name(tx, plan.lease)
                 create(tx, plan)
-                if booking.image:
-                    vms.add_pending(
-                        site,
-                        tx,
-                        caller,
-                        booking.name,
-                        find_image(tx, booking.image),
-                        plan.seats,
-                        plan.reservations[0].request.shape,
-                    )
+                _add_vms(site, tx, caller, booking, plan)
                 start_if_due(site, tx, plan)
                 return view(tx, plan.lease.id)
     with site.store.read() as db:
         raise offers.refusal(Asking(site, db, caller, booking), any_start=booking.start == "earliest")
+
+
+def _add_vms(site: Site, tx: Writer, caller: Caller, booking: Booking, plan: Plan) -> None:
+    if booking.resume:
+        resuming.book(site, tx, caller, booking, plan.seats[0])
+    elif booking.image:
+        image, shape = find_image(tx, booking.image), plan.reservations[0].request.shape
+        vms.add_pending(
+            site, tx, caller, booking.name, image, plan.seats, shape, setups.from_wish(tx, booking)
+        )
 
 
 def _plan(asking: Asking) -> Plan | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from moorage.core.errors import Conflict
 from moorage.core.words import listed
-from moorage.services import naming, secrets, tokens
+from moorage.services import keys, naming, secrets, tokens
 from moorage.services.access import Caller, find_project, find_user
 from moorage.services.site import SYSTEM, Site
 from moorage.store.identity import ProjectRecord, UserRecord, projects, users
@@ -106,6 +106,8 @@ def change_user(site: Site, caller: Caller, name: str, change: wire.UserChange) 
             raise Conflict(
                 "user.last_admin", f"{old.name} is the last administrator.", "Make another one first."
             )
+        if new.enabled != old.enabled:
+            keys.tell_hosts_of(tx, new.id)
         if password_hash:
             token_rows.delete(tx, user_id=new.id, note=tokens.LOGIN)
         if new != old:

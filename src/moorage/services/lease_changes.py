@@ -16,7 +16,19 @@ from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import explain
 from moorage.core.search import Search, last_moments
 from moorage.core.words import listed
-from moorage.services import booking, guests, journal, ledger, lifecycle, offers, quotas, repairs, wishes
+from moorage.services import (
+    booking,
+    guests,
+    journal,
+    ledger,
+    lifecycle,
+    offers,
+    quotas,
+    repairs,
+    resuming,
+    setups,
+    wishes,
+)
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.leases import find_lease, view
@@ -120,6 +132,7 @@ def retime(site: Site, tx: Writer, lease: LeaseRecord, window: Window) -> None:
         was=[iso(lease.start), iso(lease.end)],
     )
     ledger.commit_draft(tx, draft, "that made room for another booking")
+    resuming.keep_disks(site, tx, lease.id)
     for host_id in draft.hosts:
         repairs.repair(site, tx, host_id)
     lifecycle.settle(tx, [lease.id])
@@ -256,6 +269,12 @@ def swap_host(site: Site, caller: Caller, name: str, swap: wire.Swap) -> wire.Le
 
 def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str:
     assert old.promise is not None, "every seat of a lease keeps what it was promised"
+    if old.promise.has_disk:
+        raise Conflict(
+            "lease.holds_disk",
+            f"Lease {lease.name} resumes a VM, whose disk is on that host alone.",
+            "Wait for the host, or release the lease and book with --image.",
+        )
     guests_there = vms.find(tx, seat_id=old.id, deleted=False)
     request = replace(old.promise, on=())
     window = lease.window.from_(tx.now)
@@ -273,20 +292,11 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
     lifecycle.advance_host(site, tx, old.host_id)
     if request.runs_vm and guests_there:
         vm = guests_there[0]
-        vms.add(
-            tx,
-            VmRecord(
-                site.new_id(),
-                vm.name,
-                vm.project_id,
-                vm.user_id,
-                vm.image_id,
-                lease.id,
-                seat.id,
-                tx.now,
-                shape=old.promise.shape,
-            ),
+        fresh = VmRecord(
+            site.new_id(), vm.name, vm.project_id, vm.user_id, vm.image_id, lease.id, seat.id, tx.now
         )
+        vms.add(tx, replace(fresh, shape=old.promise.shape))
+        setups.give(tx, [fresh.id], setups.setup_of(tx, vm.id))
     host_id = draft.claims[seat.id].host_id
     lifecycle.advance_host(site, tx, host_id)
     return tx.fleet[host_id].name

@@ -11,6 +11,7 @@ from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.identity import projects, users
+from moorage.store.keys import leases_shared_with, shares
 from moorage.store.leases import LIVE, LeaseRecord, LeaseState, leases
 from moorage.store.transactions import Reader
 from moorage.store.vms import vms
@@ -21,15 +22,24 @@ def find_lease(db: Reader, caller: Caller, name_or_id: str) -> LeaseRecord:
     return naming.find(db, caller, leases, "lease", name_or_id, lambda lease: lease.state in LIVE)
 
 
+def find_visible_lease(db: Reader, caller: Caller, name_or_id: str) -> LeaseRecord:
+    """For looking only: it may be another project's that is shared with the caller."""
+    shared = {"id": leases_shared_with(db, caller.user_id)}
+    return naming.find_or_shared(
+        db, caller, leases, "lease", name_or_id, lambda lease: lease.state in LIVE, shared
+    )
+
+
 def show_lease(site: Site, caller: Caller, name: str) -> Lease:
     with site.store.read() as db:
-        return views(db, [find_lease(db, caller, name)])[0]
+        return views(db, [find_visible_lease(db, caller, name)])[0]
 
 
 def list_leases(site: Site, caller: Caller, ended: bool, limit: int, after: str | None) -> list[Lease]:
     only = {} if ended else {"state": LIVE}
     with site.store.read() as db:
-        return views(db, leases.page(db, limit, after, **only, **caller.scope))
+        shared = {"id": leases_shared_with(db, caller.user_id)}
+        return views(db, leases.page(db, limit, after, caller.scope, shared, **only))
 
 
 def view(db: Reader, lease_id: str) -> Lease:
@@ -48,6 +58,12 @@ def views(db: Reader, found: Sequence[LeaseRecord]) -> list[Lease]:
     vm_names: dict[str | None, list[str]] = defaultdict(list)
     for vm in vms.find(db, lease_id=ids, deleted=False):
         vm_names[vm.lease_id].append(vm.name)
+    lease_of = {seat.id: seat.lease_id for many in seats.values() for seat in many}
+    for vm in vms.find(db, next_seat_id=set(lease_of)):
+        vm_names[lease_of[vm.next_seat_id or ""]].append(vm.name)
+    sharers: dict[str, list[str]] = defaultdict(list)
+    for share in shares.find(db, lease_id=ids):
+        sharers[share.lease_id].append(users.get(db, share.user_id).name)
     homes = hosts.by_key(db, [seat.host_id for many in seats.values() for seat in many])
     owners = projects.by_key(db, [lease.project_id for lease in found])
     people = users.by_key(db, [lease.user_id for lease in found])
@@ -68,6 +84,7 @@ def views(db: Reader, found: Sequence[LeaseRecord]) -> list[Lease]:
                 if _counts(lease, seat)
             ],
             vms=vm_names[lease.id],
+            shared_with=sharers[lease.id],
             created_at=lease.created_at,
         )
         for lease in found

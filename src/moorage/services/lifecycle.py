@@ -6,7 +6,7 @@ from dataclasses import replace
 from moorage.core import lifecycle
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant
-from moorage.services import guests, journal, ledger
+from moorage.services import guests, journal, ledger, reminders
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.leases import LeaseRecord, LeaseState, leases
@@ -14,6 +14,12 @@ from moorage.store.transactions import Writer
 
 
 def advance_host(site: Site, tx: Writer, host_id: int) -> None:
+    reminders.spare_unwarned(site, tx, host_id)
+    _advance_claims(site, tx, host_id)
+    guests.resume_due(site, tx, host_id)
+
+
+def _advance_claims(site: Site, tx: Writer, host_id: int) -> None:
     host = tx.fleet[host_id]
     step = lifecycle.advance(host, tx.now)
     if not step.claims:

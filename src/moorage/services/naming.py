@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from moorage.core.errors import Conflict, not_found
+from moorage.core.errors import Conflict, NotFound, not_found
 from moorage.core.words import listed
 from moorage.services.access import Caller
 from moorage.store.rows import Db, Rows
@@ -33,6 +33,10 @@ def find(
         raise not_found(
             noun, typed, (thing.name for thing in rows.page(db, _NAMES_SUGGESTED_FROM, None, **only))
         )
+    return _best(caller, noun, typed, found, is_live)
+
+
+def _best(caller: Caller, noun: str, typed: str, found: list[T], is_live: Callable[[T], bool]) -> T:
     live = [thing for thing in found if is_live(thing)]
     best = [thing for thing in live or found if thing.project_id == caller.project_id] or live or found
     if live and len(best) > 1:
@@ -41,6 +45,26 @@ def find(
             f"{noun}.ambiguous", f"{len(best)} things are called '{typed}'.", f"Give an id instead: {ids}."
         )
     return best[-1]
+
+
+def find_or_shared(
+    db: Db,
+    caller: Caller,
+    rows: Rows[T],
+    noun: str,
+    typed: str,
+    is_live: Callable[[T], bool],
+    shared: dict[str, list[str]],
+    **only: object,
+) -> T:
+    """Failing a thing of the caller's own, one of another project that meets `shared`."""
+    try:
+        return find(db, caller, rows, noun, typed, is_live, **only)
+    except NotFound:
+        candidates = rows.find(db, **shared, **only)
+        if found := [thing for thing in candidates if typed in (thing.id, thing.name)]:
+            return _best(caller, noun, typed, found, is_live)
+        raise
 
 
 def taken(noun: str, name: str, remedy: str = "Choose another name.") -> Conflict:

@@ -15,7 +15,7 @@ from moorage.core.refusal import Explanation, explain
 from moorage.core.request import Request
 from moorage.core.search import Search
 from moorage.core.words import counted
-from moorage.services import properties, quotas, wishes
+from moorage.services import properties, quotas, resuming, wishes
 from moorage.services.access import Caller, find_project
 from moorage.services.images import find_image
 from moorage.services.site import Site
@@ -40,6 +40,8 @@ class Asking:
 
     @property
     def request(self) -> Request:
+        if self.booking.resume:
+            return resuming.request_of(self.db, self.caller, self.booking)
         image = find_image(self.db, self.booking.image) if self.booking.image else None
         return wishes.request_of(self.db, self.caller, self.booking, image, self.booking.project)
 

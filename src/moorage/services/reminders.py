@@ -1,8 +1,10 @@
 """Warning once before a lease ends, and before a kept disk is deleted."""
 
-from moorage.core.claims import Claim
+from dataclasses import replace
+
+from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import DAY, Instant, iso
-from moorage.services import journal
+from moorage.services import journal, ledger
 from moorage.services.site import Site
 from moorage.store import reminders
 from moorage.store.leases import LeaseRecord, leases
@@ -22,9 +24,23 @@ def leases_due(site: Site, db: Reader) -> list[LeaseRecord]:
 
 
 def disks_due(site: Site, db: Reader) -> list[Claim]:
-    return reminders.disks_ending(
-        db, EXPIRING, db.now, min(DISK_WARNING_S, site.policy.disk_retention_s // 2)
-    )
+    return reminders.disks_ending(db, EXPIRING, db.now, _disk_warning_s(site))
+
+
+def _disk_warning_s(site: Site) -> int:
+    return min(DISK_WARNING_S, site.policy.disk_retention_s // 2)
+
+
+def spare_unwarned(site: Site, tx: Writer, host_id: int) -> None:
+    """A disk whose time ran out with no warning, as while the service was down, gets one, and time to act."""
+    for disk in tx.fleet[host_id].claims if _disk_warning_s(site) else ():
+        overdue = disk.purpose is Purpose.DISK and disk.state is ClaimState.HELD and disk.end <= tx.now
+        if overdue and not reminders.reminders.first(
+            tx, kind=EXPIRING, subject_id=disk.id, deadline=disk.end
+        ):
+            spared = replace(disk, end=tx.now + _disk_warning_s(site))
+            ledger.amend(tx, host_id, [spared])
+            warn_of_deletion(tx, spared)
 
 
 def warn_of_end(tx: Writer, lease: LeaseRecord) -> None:
@@ -36,7 +52,12 @@ def warn_of_end(tx: Writer, lease: LeaseRecord) -> None:
 def warn_of_deletion(tx: Writer, disk: Claim) -> None:
     if first_time(tx, EXPIRING, disk.id, disk.end):
         for vm in vms.find(tx, host_id=disk.host_id, disk_id=disk.id, deleted=False):
-            journal.about_vm(tx, vm, EXPIRING, f"and its disk will be deleted at {iso(disk.end)}")
+            journal.about_vm(
+                tx,
+                vm,
+                EXPIRING,
+                f"and its disk will be deleted at {iso(disk.end)}, unless `moorage book --resume` books for it",
+            )
 
 
 def first_time(tx: Writer, kind: str, subject_id: str, deadline: Instant) -> bool:

@@ -103,8 +103,13 @@ class Rows(Generic[T]):
     def by_key(self, db: Db, keys: Collection[object]) -> dict[Any, T]:
         return {getattr(record, self.key): record for record in self.find(db, **{self.key: set(keys)})}
 
-    def page(self, db: Db, limit: int, after: object | None, **conditions: object) -> list[T]:
+    def page(
+        self, db: Db, limit: int, after: object | None, *any_of: dict[str, Any], **conditions: object
+    ) -> list[T]:
+        """With `any_of`, a row must also meet one of those sets of conditions."""
         query = self.select.where(*self._where(conditions)).order_by(*self._order).limit(limit)
+        if any_of:
+            query = query.where(sa.or_(*(sa.and_(sa.true(), *self._where(each)) for each in any_of)))
         if after is not None:
             (position,) = self._order
             query = query.where(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from moorage.wire.base import Line, Name, Order, Reply, Seconds, Time
+from moorage.wire.setups import SetupWish
 
 Count = Annotated[int, Field(ge=1, le=10_000)]
 LeaseState = Literal["pending", "active", "ending", "ended"]
@@ -48,13 +49,15 @@ class Wish(Order):
     """Only hosts that have these, and lack those that begin with '!'."""
 
 
-class TimedWish(Wish):
+class TimedWish(Wish, SetupWish):
     start: Time | Literal["now", "earliest"] = "now"
     end: Time | None = None
     length_s: Seconds | None = None
     """Give either this or `end`."""
     image: Line | None = None
     """Start a VM from this image on each copy or host."""
+    resume: Line | None = None
+    """Start this VM again, on the host that keeps its disk. Without a size, it gets the one that it had."""
 
 
 class Booking(TimedWish):
@@ -138,6 +141,7 @@ class Lease(Reply):
     degraded: bool
     placements: list[Placement]
     vms: list[str]
+    shared_with: list[str] = Field(default_factory=list)
     created_at: Time
 
 
