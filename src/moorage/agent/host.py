@@ -14,7 +14,7 @@ from moorage.agent.domain_xml import DomainType
 from moorage.agent.enrolment import enrol, identity_in
 from moorage.agent.libvirt_driver import SYSTEM_URI, LibvirtHypervisor
 from moorage.agent.loop import VERSION, Agent
-from moorage.agent.preflight import IOMMU, preflight
+from moorage.agent.preflight import IOMMU, PINNING, preflight
 from moorage.agent.tuning.linux import LinuxKernel
 from moorage.hardware.sysfs import read_sysfs
 from moorage.wire.agent import Facts, JoinToken
@@ -33,6 +33,7 @@ class HostSettings:
     read_only: bool = False
     disk_gib: int | None = None
     root: Path = Path("/")
+    pins: bool = True
 
 
 class RealHost:
@@ -51,6 +52,7 @@ class RealHost:
             disks,
             settings.domain_type,
             read_only=settings.read_only,
+            pins=settings.pins,
             partition_for=self._kernel.partition_for,
         )
         self._disk_gib = disks.room_gib() if settings.disk_gib is None else settings.disk_gib
@@ -78,8 +80,9 @@ class RealHost:
         return Facts(
             machine=replace(read_sysfs(settings.root), disk_gib=self._disk_gib),
             read_only=settings.read_only,
-            runs_vms=not settings.read_only and (ran_vms or failed <= {IOMMU}),
+            runs_vms=not settings.read_only and (ran_vms or failed <= {IOMMU, PINNING}),
             passes_devices=IOMMU not in failed,
+            pins=settings.pins and PINNING not in failed,
             preflight=checks,
             agent_version=VERSION,
         )
