@@ -1,17 +1,22 @@
 """One contract, kept by both the simulated hypervisor and real libvirt."""
 
+import hashlib
+import re
 import uuid
 from pathlib import Path
 
 import pytest
 
+from moorage.agent import disks
 from moorage.agent.disks import Disks
 from moorage.agent.hypervisor import Domain, Holding
 from moorage.agent.libvirt_driver import LibvirtHypervisor
 from moorage.core.errors import Conflict
 from moorage.hardware.sysfs import read_sysfs
 from moorage.sim.hypervisor import SimulatedHypervisor
+from moorage.wire.agent import ImageFile
 from tests.support.guests import BLANK, BLANK_BYTES, desired_vm, layout_on
+from tests.support.processes import eventually
 
 VM = desired_vm(layout=layout_on(0))
 
@@ -90,3 +95,56 @@ def test_a_guest_does_not_start_without_its_image(connect):
     with pytest.raises(Conflict, match="image"):
         connect().start(VM, VM.layout)
     assert contents(connect()) == ({}, set())
+
+
+def test_an_image_is_evicted_only_once_no_disk_rests_on_it(hypervisor):
+    hypervisor.start(VM, VM.layout)
+    hypervisor.destroy(VM.id)
+    hypervisor.evict_image(BLANK.sha256)
+    assert (hypervisor.survey().images, hypervisor.survey().spare_images) == ({BLANK.sha256}, set())
+    hypervisor.delete(VM.id)
+    assert hypervisor.survey().spare_images == {BLANK.sha256}
+    hypervisor.evict_image(BLANK.sha256)
+    assert hypervisor.survey().images == set()
+
+
+def test_a_rebuild_lets_go_of_the_old_disk_only_when_the_new_one_has_started(hypervisor):
+    content = bytes(1024)
+    other = ImageFile(sha256=hashlib.sha256(content).hexdigest(), format="raw", size_bytes=len(content))
+    rebuilt = desired_vm(boot=2, generation=1, image=other)
+    hypervisor.store_image(other, [content])
+    hypervisor.start(VM, VM.layout)
+    hypervisor.destroy(VM.id)
+    with pytest.raises(Conflict):
+        hypervisor.start(rebuilt, layout_on(0, node=99))
+    assert hypervisor.survey().spare_images == {other.sha256}
+    hypervisor.start(rebuilt, VM.layout)
+    assert hypervisor.survey().spare_images == {BLANK.sha256}
+
+
+def test_any_name_and_user_data_start_and_so_does_a_guest_of_a_site_without_networks(hypervisor):
+    odd = desired_vm(
+        name="]]></title>'$(id)\"", user_data=b"\0</domain>", interfaces=[{"mac": "52:00:00:00:00:01"}]
+    )
+    hypervisor.start(odd, VM.layout)
+    assert set(hypervisor.survey().domains) == {VM.id}
+
+
+def test_a_uefi_guest_writes_to_a_console_that_outlives_it(hypervisor, connect):
+    vm = desired_vm(image=BLANK.model_copy(update={"firmware": "uefi"}))
+    assert hypervisor.console(vm) == ""
+    hypervisor.start(vm, layout_on(0, memory_mib=256))
+    eventually(lambda: re.search("BdsDxe|simulated", hypervisor.console(vm)), "the console", timeout_s=200)
+    said = hypervisor.console(vm)
+    hypervisor.destroy(vm.id)
+    assert connect().console(vm).startswith(said)
+
+
+def test_on_a_full_disk_no_guest_starts_and_no_disk_is_lost(hypervisor, monkeypatch):
+    hypervisor.start(VM, VM.layout)
+    hypervisor.destroy(VM.id)
+    hypervisor.has_room = False
+    monkeypatch.setattr(disks, "LEAST_FREE_BYTES", 2**63)
+    with pytest.raises(Conflict, match="disk is full"):
+        hypervisor.start(desired_vm(boot=2, generation=1), VM.layout)
+    assert (contents(hypervisor), hypervisor.survey().has_room) == (({}, {VM.id}), False)

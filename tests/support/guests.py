@@ -17,11 +17,11 @@ def vm_id(number):
     return f"00000000-0000-4000-8000-{number:012}"
 
 
-def layout_on(*cpus, node=0, devices=(), **changes):
+def layout_on(*cpus, node=0, devices=(), memory_mib=64, **changes):
     return Layout(
         topology=CpuTopology(1, len(cpus), 1),
         vcpus=tuple(Vcpu(index, (cpu,), node) for index, cpu in enumerate(cpus)),
-        cells=(Cell(node, tuple(range(len(cpus))), 64),),
+        cells=(Cell(node, tuple(range(len(cpus))), memory_mib),),
         emulator_cpus=cpus,
         devices=tuple(Passthrough(address, node) for address in devices),
         **changes,
