@@ -9,7 +9,7 @@ from moorage.core import filters
 from moorage.core.conditions import filter_of
 from moorage.core.flavors import Flavor
 from moorage.core.policies import GuestCpus, Pinning
-from moorage.core.pools import DEDICATED, Amounts, Resource, total
+from moorage.core.pools import DEDICATED, Amounts, Resource
 from moorage.core.request import Request
 
 _SYNONYMS = {"hypervisor_hostname": "name", "service_name": "name"}
@@ -51,21 +51,31 @@ class Order:
         )
 
 
-def order_of(request: Request, amounts: Amounts, disk_gib: int | None) -> Order:
-    """How a booking of the native API reads. Its size is what a copy was given, since a shape has defaults."""
+Size = tuple[int, int, int]
+"""vCPUs, MiB of memory and GiB of disk."""
+
+
+def size_of(amounts: Amounts, promise: Request) -> Size:
+    """What one copy of a shape was given, which may be a default of its host's."""
+    threads = memory_mib = 0
+    for pool, amount in amounts.items():
+        if pool.resource in DEDICATED:
+            threads += amount * int(pool.variant or 1)
+        elif pool.resource is Resource.MEMORY:
+            memory_mib += amount
+    cpus = promise.shape and promise.shape.cpus
+    return (cpus and cpus.vcpus) or threads, memory_mib, promise.disk_gib or 0
+
+
+def order_of(request: Request, size: Size | None) -> Order:
+    """How a booking of the native API reads. Whole hosts have no size."""
     named = [filters.Membership("hypervisor_hostname", request.on)] if request.on else []
-    where = as_json(filters.all_of([filter_of(request.where), *named]))
-    if request.shape is None:
-        return Order(Kind.HOSTS, request.count, request.count, resource_properties=where)
-    threads = sum(n * int(pool.variant or 1) for pool, n in amounts.items() if pool.resource in DEDICATED)
-    vcpus = (request.shape.cpus and request.shape.cpus.vcpus) or threads
-    size = Flavor("", "", vcpus, total(amounts, Resource.MEMORY), disk_gib or 0)
     return Order(
-        Kind.INSTANCES,
+        Kind.INSTANCES if size else Kind.HOSTS,
         request.count,
         request.count,
-        resource_properties=where,
-        flavor=size,
+        resource_properties=as_json(filters.all_of([filter_of(request.where), *named])),
+        flavor=Flavor("", "", *size) if size else None,
         affinity=request.affinity,
     )
 

@@ -48,7 +48,7 @@ def mount(
     versions: Microversions | None = None,
 ) -> None:
     """Serve `routers` under `prefix`. Each path answers with and without a final slash."""
-    service = FastAPI(openapi_url=None, redirect_slashes=False)
+    service = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_require_no_nul)])
     service.state.site = site
     _answer_failures(service, form)
     for router in routers:
@@ -67,6 +67,12 @@ def parse(model: type[M], body: bytes) -> M:
         return model.model_validate_json(body)
     except ValidationError as error:
         raise _malformed(error.errors()) from None
+
+
+async def _require_no_nul(request: Request) -> None:
+    """PostgreSQL fails on one, even in a look-up."""
+    if any("\0" in text for text in (request.scope["path"], *request.query_params.values())):
+        raise Invalid("request.invalid", "The URL holds a NUL character.", "Correct that and try again.")
 
 
 async def _site(request: Request) -> Site:

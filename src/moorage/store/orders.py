@@ -1,6 +1,6 @@
 """What Blazar's API keeps beside a lease and its reservations, and the queries that list many at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,35 +73,35 @@ def put_order(db: Db, reservation_id: str, order: Order) -> None:
     orders.add(db, OrderRecord(reservation_id, order))
 
 
-def listed_leases(db: Db, only: Only) -> Sequence[Sequence[Any]]:
+def listed_leases(db: Db, only: Only) -> Iterable[Sequence[Any]]:
     """The fields of each `LeaseRecord` that is not deleted, then its warning."""
     query = leases.select.add_columns(sa.func.coalesce(_listing.warning_s, DEFAULT_WARNING_S))
     query = query.outerjoin(listings.table).where(_listing.deleted.is_not(True), *_where(only))
-    return db.connection.execute(query.order_by(_lease.seq)).all()
+    return db.connection.execute(query.order_by(_lease.seq))
 
 
-def ordered_reservations(db: Db, only: Only) -> Sequence[Sequence[Any]]:
+def ordered_reservations(db: Db, only: Only) -> Iterable[Sequence[Any]]:
     """The fields of each `ReservationRecord`, then its order if it has one."""
     query = reservations.select.add_columns(_order.terms).join(leases.table).outerjoin(orders.table)
-    return db.connection.execute(query.where(*_where(only)).order_by(_reservation.seq)).all()
+    return db.connection.execute(query.where(*_where(only)).order_by(_reservation.seq))
 
 
-def unordered_shares(db: Db, only: Only) -> Sequence[Sequence[Any]]:
+def unordered_shares(db: Db, only: Only) -> Iterable[Sequence[Any]]:
     """Reservation, amounts and promise of each seat on part of a host whose reservation has no order."""
     ordered = sa.exists().where(_order.reservation_id == _claim.reservation_id)
     query = sa.select(_claim.reservation_id, _claim.amounts, _claim.promise).select_from(_SEATS)
     query = query.where(_claim.purpose == Purpose.LEASE, ~_claim.exclusive, ~ordered, *_where(only))
-    return db.connection.execute(query.order_by(_claim.seq)).all()
+    return db.connection.execute(query.order_by(_claim.seq))
 
 
-def eventful_seats(db: Db, only: Only) -> Sequence[Sequence[Any]]:
+def eventful_seats(db: Db, only: Only) -> Iterable[Sequence[Any]]:
     """Reservation, trouble and length of each seat that is in trouble, or that an active lease has given up."""
     given_up = sa.and_(
         _lease.state == LeaseState.ACTIVE, _claim.state == ClaimState.RELEASED, _claim.start < _claim.end
     )
     query = sa.select(_claim.reservation_id, _claim.trouble, _claim.end - _claim.start).select_from(_SEATS)
     eventful = sa.or_(_claim.trouble.is_not(None), given_up)
-    return db.connection.execute(query.where(_claim.purpose == Purpose.LEASE, eventful, *_where(only))).all()
+    return db.connection.execute(query.where(_claim.purpose == Purpose.LEASE, eventful, *_where(only)))
 
 
 def _where(only: Only) -> list[sa.ColumnElement[bool]]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from moorage.core.clock import Instant
+from moorage.core.clock import DAY, HOUR, MINUTE, Instant, iso
 
 _TYPED = "%Y-%m-%d %H:%M"
 
@@ -25,20 +25,25 @@ Date = Annotated[int | Literal["now"], BeforeValidator(_read)]
 
 
 def typed(instant: Instant) -> str:
-    return _text(instant)[:16]
+    return stamp(instant)[:-3]
 
 
-@lru_cache(maxsize=4096)
 def date(instant: Instant) -> str:
     """The client cannot read one without the fraction."""
-    return _text(instant).replace(" ", "T") + ".000000"
+    return f"{_day(instant // DAY)}T{_time(instant % DAY)}.000000"
 
 
-@lru_cache(maxsize=4096)
 def stamp(instant: Instant) -> str:
     """For `created_at` and `updated_at`."""
-    return _text(instant)
+    return f"{_day(instant // DAY)} {_time(instant % DAY)}"
 
 
-def _text(instant: Instant) -> str:
-    return datetime.fromtimestamp(instant, UTC).isoformat(" ")[:19]
+# A long list has five dates a lease, but few days and times of day.
+@lru_cache(maxsize=4096)
+def _day(days: int) -> str:
+    return iso(days * DAY)[:10]
+
+
+@lru_cache(maxsize=DAY)
+def _time(seconds: int) -> str:
+    return f"{seconds // HOUR:02}:{seconds % HOUR // MINUTE:02}:{seconds % MINUTE:02}"

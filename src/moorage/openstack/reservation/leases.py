@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastapi import APIRouter, Response
+from msgspec import Raw, json
 
 from moorage.core.errors import MoorageError
 from moorage.openstack import edge
@@ -24,7 +25,9 @@ router = APIRouter(prefix="/v1/leases")
 
 @router.get("")
 def list_leases(site: TheSite, caller: TheCaller) -> Response:
-    return edge.reply({"leases": [views.lease(entry) for entry in lookup.list_leases(site, caller)]})
+    # Each is encoded as it is made, which spares the garbage collector from walking them all.
+    encoded = [Raw(json.encode(views.lease(entry))) for entry in lookup.list_leases(site, caller)]
+    return edge.reply({"leases": encoded})
 
 
 @router.post("")

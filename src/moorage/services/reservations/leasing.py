@@ -105,6 +105,7 @@ def _plan(site: Site, db: Reader, caller: Caller, new: NewLease) -> tuple[bookin
     plan = placing.plan(site, db, lease, requests)
     if plan is None:
         raise placing.refusal(site, db, lease, requests)
+    placing.require_allowed(site, db, plan)
     draft = plan.draft
     for record, order in zip(plan.reservations, booked, strict=True):
         draft = placing.with_spares(site, db, draft, lease, record, order.most - order.least)

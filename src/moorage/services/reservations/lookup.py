@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+
+import msgspec
 
 from moorage.core.claims import Claim, Purpose
 from moorage.core.clock import Instant
 from moorage.core.errors import NotFound
 from moorage.core.flavors import Flavor
-from moorage.core.orders import Order, order_of
+from moorage.core.orders import Order, Size, order_of, size_of
+from moorage.core.request import Request
 from moorage.services import properties
 from moorage.services.access import Caller
 from moorage.services.site import Site
@@ -20,7 +22,7 @@ from moorage.store.transactions import Reader
 OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct, frozen=True, gc=False):
     """One reservation of a lease."""
 
     id: str
@@ -33,7 +35,9 @@ class Part(NamedTuple):
     """No copy ever started, and not because it was released."""
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """Not a dataclass: in a list of ten thousand, making and tracking those takes most of the time."""
+
     lease: LeaseRecord
     warning_s: int
     parts: list[Part]
@@ -112,9 +116,7 @@ def _private_flavor(lease: LeaseRecord, part: Part) -> Flavor | None:
 
 def _entries(db: Reader, only: orders.Only, hidden: frozenset[str]) -> list[Entry]:
     """Four queries, however many leases there are."""
-    if not (listed := orders.listed_leases(db, only)):
-        return []
-    parts = _parts(db, only, hidden)
+    parts, listed = _parts(db, only, hidden), orders.listed_leases(db, only)
     return [Entry(LeaseRecord(*fields), warning_s, parts[fields[0]], db.now) for *fields, warning_s in listed]
 
 
@@ -125,16 +127,16 @@ def _parts(db: Reader, only: orders.Only, hidden: frozenset[str]) -> dict[str, l
     for reservation_id, trouble, length_s in orders.eventful_seats(db, only):
         (missing if trouble else changed).add(reservation_id)
         never_started[reservation_id] += not length_s
-    shares = {key: (amounts, promise.disk_gib) for key, amounts, promise in orders.unordered_shares(db, only)}
+    shares = {key: size_of(amounts, promise) for key, amounts, promise in orders.unordered_shares(db, only)}
 
     # The store reads equal requests as one object, so alike bookings are translated once.
-    translated: dict[tuple[object, ...], Order] = {}
+    # Each request is kept, so that its id cannot pass to another.
+    translated: dict[tuple[int, Size | None], tuple[Request, Order]] = {}
     parts = defaultdict(list)
     for key, lease_id, request, order in orders.ordered_reservations(db, only):
         if order is None:
-            amounts, disk_gib = shares.get(key, ({}, None))
-            likeness = (id(request), disk_gib, *amounts.items())
-            order = translated[likeness] = translated.get(likeness) or order_of(request, amounts, disk_gib)
+            likeness = (id(request), size := shares.get(key))
+            _, order = translated[likeness] = translated.get(likeness) or (request, order_of(request, size))
         failed = never_started.get(key, 0) >= request.count
         parts[lease_id].append(Part(key, order.without(hidden), key in missing, key in changed, failed))
     return parts

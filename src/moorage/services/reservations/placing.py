@@ -44,9 +44,7 @@ def with_spares(
     spots = Search(draft.fleet, record.request, draft.terms).spots(window, count=wanted)
     count = len(spots)
     if allowance := quotas.allowance_of(db, lease.project_id):
-        own = {
-            c.id: Use.of(c) for c in draft.claims.values() if c.project_id == lease.project_id and c.occupies
-        }
+        own = _uses(draft, lease)
         spares = [(f"spare-{i}", Use.taking(window, s.seat.amounts, whole=True)) for i, s in enumerate(spots)]
         count = bisect_left(
             range(count), True, key=lambda n: bool(allowance.excess_of(own | dict(spares[: n + 1])))
@@ -58,8 +56,7 @@ def with_spares(
 
 
 def refusal(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> Conflict:
-    later = _earliest(site, db, lease, requests)
-    found = [Offer(start=later.start, end=later.end, kind="later", command="")] if later else []
+    found = _offers(site, db, lease, requests)
     for request in requests:
         explanation = explain(db.fleet, request, lease.window.from_(db.now), site.terms(db))
         if explanation.fitting < request.count:
@@ -70,6 +67,24 @@ def refusal(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Reque
         "Ask for less.",
         {"offers": [offer.model_dump(mode="json") for offer in found]},
     )
+
+
+def require_allowed(site: Site, db: Reader, found: booking.Plan) -> None:
+    """The ledger would refuse it too, but without saying when the quota would allow it."""
+    lease, allowance = found.lease, quotas.allowance_of(db, found.lease.project_id)
+    if allowance and (excess := allowance.excess_of(_uses(found.draft, lease))):
+        requests = [record.request for record in found.reservations]
+        raise quotas.refused(allowance, excess, _offers(site, db, lease, requests))
+
+
+def _uses(draft: Draft, lease: LeaseRecord) -> dict[str, Use]:
+    return {c.id: Use.of(c) for c in draft.claims.values() if c.project_id == lease.project_id and c.occupies}
+
+
+def _offers(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> list[Offer]:
+    """Without a command, as no `moorage book` line asks for several reservations."""
+    later = _earliest(site, db, lease, requests)
+    return [Offer(start=later.start, end=later.end, kind="later", command="")] if later else []
 
 
 def _earliest(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Request]) -> Window | None:
@@ -83,7 +98,8 @@ def _earliest(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Req
         if len(windows) < len(searches):
             return None
         if (latest := max(window.start for window in windows)) == start:
-            if plan(site, db, replace(lease, start=start, end=start + length), requests):
+            found = plan(site, db, replace(lease, start=start, end=start + length), requests)
+            if found and not (allowance and allowance.excess_of(_uses(found.draft, lease))):
                 return Window(start, start + length)
             turns = (moment + terms.gap_s for moment in last_moments(db.fleet.values(), terms))
             latest = min((turn for turn in turns if turn > start), default=FOREVER)

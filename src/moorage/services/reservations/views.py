@@ -4,7 +4,6 @@ import json
 
 import msgspec
 
-from moorage.core.clock import Instant
 from moorage.core.flavors import Flavor
 from moorage.core.orders import Kind
 from moorage.services.reservations.lookup import Entry, Part
@@ -62,38 +61,43 @@ def host(member: Member) -> dict[str, object]:
 def lease(entry: Entry) -> dict[str, object]:
     record, stage = entry.lease, _stage(entry)
     status, of_parts, of_start, of_end = _STATUSES[stage]
-    created, updated = dates.stamp(record.created_at), dates.stamp(record.updated_at)
     warning = max(record.start, record.end - entry.warning_s)
     warned = of_end != "UNDONE" or (stage == "active" and warning <= entry.now)
-
-    def event(number: int, kind: str, time: Instant, state: str) -> _Event:
-        # A UUID of its own that never changes, and need not be stored.
-        event_id = f"{record.id[:14]}8{number}{record.id[16:]}"
-        return _Event(event_id, record.id, kind, dates.date(time), state, created, updated)
-
+    start, end = dates.date(record.start), dates.date(record.end)
+    key, created, updated = record.id, dates.stamp(record.created_at), dates.stamp(record.updated_at)
+    # With another version digit than the lease's, each event has a UUID of its own that need not be stored.
+    head, tail = key[:14], key[16:]
     return {
-        "id": record.id,
+        "id": key,
         "name": record.name,
         "user_id": record.user_id,
         "project_id": record.project_id,
-        "start_date": dates.date(record.start),
-        "end_date": dates.date(record.end),
+        "start_date": start,
+        "end_date": end,
         "status": status,
         "degraded": any(part.missing for part in entry.parts),
         "trust_id": None,
         "created_at": created,
         "updated_at": updated,
-        "reservations": [_reservation(part, record.id, of_parts, created, updated) for part in entry.parts],
+        "reservations": [_reservation(part, key, of_parts, created, updated) for part in entry.parts],
         "events": (
-            event(1, "start_lease", record.start, of_start),
-            event(2, "before_end_lease", warning, "DONE" if warned else "UNDONE"),
-            event(3, "end_lease", record.end, of_end),
+            _Event(f"{head}81{tail}", key, "start_lease", start, of_start, created, updated),
+            _Event(
+                f"{head}82{tail}",
+                key,
+                "before_end_lease",
+                dates.date(warning),
+                "DONE" if warned else "UNDONE",
+                created,
+                updated,
+            ),
+            _Event(f"{head}83{tail}", key, "end_lease", end, of_end, created, updated),
         ),
     }
 
 
 def _stage(entry: Entry) -> str:
-    state = entry.lease.state.value
+    state = str(entry.lease.state)
     if state == "pending" and entry.lease.start <= entry.now:
         return "starting"
     if state == "ended" and entry.parts and all(part.failed for part in entry.parts):
@@ -107,7 +111,7 @@ def _reservation(part: Part, lease_id: str, status: str, created: str, updated: 
         "id": part.id,
         "lease_id": lease_id,
         "resource_id": part.id,
-        "resource_type": order.kind.value,
+        "resource_type": str(order.kind),
         "status": "error" if part.failed else status,
         "missing_resources": part.missing,
         "resources_changed": part.changed,
