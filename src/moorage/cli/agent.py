@@ -38,11 +38,14 @@ def agent(
         str | None,
         typer.Option(metavar="SIZE", help="Room for guests' disks. [default: 90% of what is free at first]"),
     ] = None,
+    no_pinning: Annotated[
+        bool, typer.Option("--no-pinning", help="Run only guests that ask for no pins, and pin nothing.")
+    ] = False,
 ) -> None:
     """Run the agent of this host, until it is interrupted. Its guests keep running without it."""
     token = None if join is None else JoinToken.decode(join)
     disk_gib = None if disk is None else parse_size_mib(disk) // 1024
-    settings = HostSettings(data, name, connect, domain_type, read_only, disk_gib)
+    settings = HostSettings(data, name, connect, domain_type, read_only, disk_gib, pins=not no_pinning)
     with foreground() as stop, running_agent(settings, token) as host:
         show_preflight(host.facts())
         output.say(f"The agent of {host.name} is running. {_ability(host.facts())}")

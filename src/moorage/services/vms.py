@@ -15,13 +15,14 @@ from moorage.core.request import Shape
 from moorage.services import journal, ledger, naming, networks, properties, setups
 from moorage.services.access import Caller
 from moorage.services.images import find_image
-from moorage.services.leases import find_lease
+from moorage.services.leases import find_visible_lease
 from moorage.services.networks import Attached
 from moorage.services.setups import PLAIN, Setup
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.identity import projects, users
+from moorage.store.keys import leases_shared_with
 from moorage.store.leases import LeaseRecord, leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import ImageRecord, VmRecord, images, vms
@@ -45,6 +46,14 @@ def _waits(vm: VmRecord) -> bool:
 
 def find_vm(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
     return naming.find(db, caller, vms, "vm", name_or_id, is_live, deleted=False)
+
+
+def find_visible(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
+    """For looking only: it may be in a lease that is shared with the caller."""
+    shared = leases_shared_with(db, caller.user_id)
+    return naming.find_or_shared(
+        db, caller, vms, "vm", name_or_id, is_live, {"lease_id": shared}, deleted=False
+    )
 
 
 def add_pending(
@@ -96,13 +105,19 @@ def require_free_names(db: Reader, project_id: str, names: Sequence[str], but_id
 
 def show_vm(site: Site, caller: Caller, name: str) -> Vm:
     with site.store.read() as db:
-        return views(db, [find_vm(db, caller, name)])[0]
+        return views(db, [find_visible(db, caller, name)])[0]
 
 
 def list_vms(site: Site, caller: Caller, lease: str | None, limit: int, after: str | None) -> list[Vm]:
     with site.store.read() as db:
-        only = {"lease_id": find_lease(db, caller, lease).id} if lease else {}
-        return views(db, vms.page(db, limit, after, deleted=False, **only, **caller.scope))
+        ways: list[dict[str, object]]
+        if lease:
+            lease_id = find_visible_lease(db, caller, lease).id
+            seat_ids = [seat.id for seat in claims.find(db, lease_id=lease_id, purpose=Purpose.LEASE)]
+            ways = [{"lease_id": lease_id}, {"next_seat_id": seat_ids, **caller.scope}]
+        else:
+            ways = [{**caller.scope}, {"lease_id": leases_shared_with(db, caller.user_id)}]
+        return views(db, vms.page(db, limit, after, *ways, deleted=False))
 
 
 def power(site: Site, caller: Caller, name: str, action: Action) -> Vm:
