@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# The tests start many processes, each of which would otherwise compile the whole package.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-rig test-guest lint bench-fill pins clean
 
 demo: .venv/base
