@@ -16,7 +16,8 @@ from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Window
 from moorage.core.host import Fleet, Host
 from moorage.core.pools import DEDICATED, DISK, MISSING, Resource, nodes_of, total
-from moorage.core.quota import Use
+from moorage.core.quota import Allowance, Use
+from moorage.core.rationing import RationedSearch
 from moorage.core.request import Request
 from moorage.core.search import Search, Spot
 
@@ -59,11 +60,18 @@ class Draft:
         return self.write(_seated(claim, spot, self.terms))
 
 
-def book(draft: Draft, request: Request, blanks: Sequence[Claim], *, make_room: bool = True) -> Draft | None:
+def book(
+    draft: Draft,
+    request: Request,
+    blanks: Sequence[Claim],
+    allowance: Allowance | None = None,
+    *,
+    make_room: bool = True,
+) -> Draft | None:
     """Place every copy or none. `blanks` are the claims to be, which lack only a host and amounts."""
     window = blanks[0].window
     search = Search(draft.fleet, request, draft.terms)
-    spots = search.spots(window)
+    spots = RationedSearch(search, allowance).spots(window)
     if request.affinity and len(blanks) > 1:
         # They cannot move one by one, so each is promised this very host.
         spots = spots and search.spots(window, [spots[0].host])
@@ -85,24 +93,25 @@ def relocate(draft: Draft, claim: Claim) -> Draft | None:
     return _reseat(draft.lift([claim]), claim)
 
 
-def retime(draft: Draft, claims: Sequence[Claim], window: Window, *, make_room: bool = True) -> Draft | None:
+def retime(draft: Draft, claims: Sequence[Claim], window: Window) -> Draft | None:
     """Give a lease's claims a new window. Each stays where it is if it can."""
-    result: Draft | None = draft.lift(claims)
-    homeless = []
+    pencilled = draft.lift(claims)
+    cramped, homeless = [], []
     for old in sorted(claims, key=lambda claim: not claim.started):
         family = with_window(draft.fleet[old.host_id], old, window, draft.terms)
-        stay = partial(_stay, old, family)
-        if result is None:
-            return None
-        host = result.fleet[old.host_id]
-        if stayed := stay(result, host):
-            result = stayed
+        if stayed := _stay(old, family, pencilled, pencilled.fleet[old.host_id]):
+            pencilled = stayed
         elif old.started:
-            result = _make_room(result, [host], family[0], stay) if make_room else None
+            # Written though it does not fit yet, so that nothing is moved from one part's way into another's.
+            pencilled = pencilled.write(family)
+            cramped.append((old, family))
         else:
             homeless.append(family[0])
+    result: Draft | None = pencilled
+    for old, family in cramped:
+        result = result and _make_room_to_stay(result, old, family)
     for claim in homeless:
-        result = result and (_reseat(result, claim) or (_squeeze_in(result, claim) if make_room else None))
+        result = result and (_reseat(result, claim) or _squeeze_in(result, claim))
     return result
 
 
@@ -135,6 +144,12 @@ def _stay(old: Claim, family: Sequence[Claim], draft: Draft, host: Host) -> Draf
     if disks and ledger.guard(host.with_claims(had), disks, now):
         return None
     return draft.write(family)
+
+
+def _make_room_to_stay(draft: Draft, old: Claim, family: Sequence[Claim]) -> Draft | None:
+    lifted, stay = draft.lift(family[:1]), partial(_stay, old, family)
+    host = lifted.fleet[old.host_id]
+    return stay(lifted, host) or _make_room(lifted, [host], family[0], stay)
 
 
 def _squeeze_in(draft: Draft, claim: Claim) -> Draft | None:
@@ -262,6 +277,7 @@ def _make_room(
 
 
 def _movable(draft: Draft, host: Host, claim: Claim) -> list[Claim]:
+    """One that was moved for an earlier copy may be sent elsewhere. It still makes a single move."""
     terms = draft.terms
     near = Window(claim.start - terms.gap_s, claim.end + terms.gap_s)
     return [
@@ -269,7 +285,7 @@ def _movable(draft: Draft, host: Host, claim: Claim) -> list[Claim]:
         for other in host.claims
         if other.state is ClaimState.BOOKED
         and other.promise
-        and other.id not in draft.claims
+        and (other.id not in draft.claims or other.id in draft.moved)
         and other.window.overlaps(near)
     ]
 

@@ -1,11 +1,12 @@
 """Searching the calendar for a project that has a quota, so that whatever is found can be booked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from moorage.core.clock import Instant, Window
 from moorage.core.quota import Allowance, Excess, Use
-from moorage.core.search import Search, last_moments
+from moorage.core.search import Search, Spot
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +15,15 @@ class RationedSearch:
 
     search: Search
     allowance: Allowance | None
+
+    def spots(self, window: Window) -> Sequence[Spot]:
+        """The best places, or smaller ones where only those are within the quota."""
+        if self.allowance is None:
+            return self.search.spots(window)
+        for spots in self._choices(window):
+            if not self.allowance.excess_of_lease(window, self._uses(spots, window)):
+                return spots
+        return spots  # The smallest, so that a refusal gives the least excess.
 
     def excess(self, window: Window) -> Excess | None:
         return self.allowance.excess_of_lease(window, self._seats(window)) if self.allowance else None
@@ -45,20 +55,34 @@ class RationedSearch:
 
     def _chances(self, allowance: Allowance, window: Window) -> list[Instant]:
         """Only larger hosts than need be are free. Later they may be allowed, or smaller ones be free."""
-        terms = self.search.terms
-        turns = [moment + terms.gap_s for moment in last_moments(self.search.hosts, terms)]
-        if later := allowance.earliest(window, self._seats(window)):
-            turns.append(later.start)
+        calendars = (host.calendar(self.search.terms) for host in self.search.hosts)
+        turns = [time for each in calendars for time in (*each.hardware.times, *each.disk.times)]
+        for spots in self._choices(window):
+            if later := allowance.earliest(window, self._uses(spots, window)):
+                turns.append(later.start)
         return [turn for turn in turns if turn > window.start]
 
+    def _choices(self, window: Window) -> Iterator[Sequence[Spot]]:
+        """The best places; then those that count for the fewest GPUs, and for the fewest cores."""
+        search, count = self.search, self.search.request.count
+        best = search.spots(window)
+        yield best
+        if len(best) < count or not (self.allowance and self.allowance.quota.limits_size):
+            return
+        free = [spot for host in search.hosts for spot in search.spots(window, [host])]
+        for size in (attrgetter("gpus", "cores"), attrgetter("cores", "gpus")):
+            yield sorted(free, key=lambda spot: size(self._use(spot, window)))[:count]
+
     def _seats(self, window: Window) -> Mapping[str, Use]:
-        spots, request = self.search.spots(window), self.search.request
-        if len(spots) < request.count:
+        return self._uses(self.spots(window), window)
+
+    def _uses(self, spots: Sequence[Spot], window: Window) -> Mapping[str, Use]:
+        if len(spots) < self.search.request.count:
             return self._least()
-        whole = request.shape is None
-        return {
-            f"new-{i}": Use.taking(window, spot.seat.amounts, whole=whole) for i, spot in enumerate(spots)
-        }
+        return {f"new-{number}": self._use(spot, window) for number, spot in enumerate(spots)}
+
+    def _use(self, spot: Spot, window: Window) -> Use:
+        return Use.taking(window, spot.seat.amounts, whole=self.search.request.shape is None)
 
     def _least(self) -> Mapping[str, Use]:
         """No choice of hosts counts for less."""
