@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from moorage.cli.output import local_time, local_window
+from moorage.cli.output import in_local_time, local_time, local_window
 from moorage.cli.request import read_window
 from moorage.cli.times import parse_time
 from moorage.core.clock import FOREVER, iso
@@ -164,3 +164,21 @@ def test_a_window_without_sense_is_refused(start, length, end, code):
 )
 def test_a_window_is_shown_in_local_time(start, seconds, text):
     assert local_window(start, start + seconds) == text
+
+
+@pytest.mark.parametrize(
+    ("sentence", "shown"),
+    [
+        (
+            "from 2027-03-04T09:00:00Z to 2027-07-04T09:00:30Z.",
+            "from 2027-03-04 10:00 CET to 2027-07-04 11:00:30 CEST.",
+        ),
+        ("Run `moorage lease move a --start 2027-03-04T09:00:00Z`.", None),
+        ("There is no lease '2027-03-04T09:00:00Z'.", None),
+        ("not matching built=2027-03-04T09:00:00Z.", None),
+        ("until 9999-12-31T23:59:59Z, or 2027-13-45T09:00:00Z", None),
+    ],
+)
+def test_the_services_times_become_local_but_not_commands_or_what_was_typed(set_zone, sentence, shown):
+    set_zone("Europe/Berlin")
+    assert in_local_time(sentence) == (shown or sentence)

@@ -6,7 +6,7 @@ import typer
 from rich.text import Text
 from typer import Option
 
-from moorage.cli.output import JsonFlag, emit, local_time, print_json, say, table
+from moorage.cli.output import JsonFlag, emit, in_local_time, local_time, print_json, say, table
 from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import PAGE_SIZE
@@ -37,7 +37,10 @@ def events(
 def _show_events(found: list[Event]) -> None:
     table(
         ["id", "time", "who", "kind", "what"],
-        [(row.id, local_time(row.time, seconds=True), row.actor, row.kind, row.message) for row in found],
+        [
+            (row.id, local_time(row.time, seconds=True), row.actor, row.kind, in_local_time(row.message))
+            for row in found
+        ],
         empty="No events.",
     )
 
@@ -59,5 +62,8 @@ def doctor(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(verdict.model_dump(mode="json") | failure.as_json())
         raise typer.Exit(1)
-    table(["rule", "host", "what"], [(row.rule, row.host, row.message) for row in verdict.violations])
+    table(
+        ["rule", "host", "what"],
+        [(row.rule, row.host, in_local_time(row.message)) for row in verdict.violations],
+    )
     raise failure

@@ -26,7 +26,9 @@ def invoke(name: str, words: list[str], as_json: bool) -> int:
     except typer.Abort:
         raise MoorageError("cancelled", "Cancelled.", "Nothing was changed.") from None
     except typer.TyperException as error:
-        raise WrongUsage(error.format_message(), f"See `{title} --help`.") from None
+        raise WrongUsage(
+            error.format_message().replace("Value error, ", ""), f"See `{title} --help`."
+        ) from None
     return 0
 
 

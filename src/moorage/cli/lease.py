@@ -194,9 +194,9 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
     )
     for part in _current(lease):
         if part.trouble:
-            say("  ", Text(f"Trouble on {part.host}: ", "red"), part.trouble)
+            say("  ", Text(f"Trouble on {part.host}: ", "red"), output.in_local_time(part.trouble))
         if part.waiting:
-            say("  ", Text(f"Waiting on {part.host}: ", "yellow"), part.waiting)
+            say("  ", Text(f"Waiting on {part.host}: ", "yellow"), output.in_local_time(part.waiting))
 
 
 def _show_released(lease: Lease) -> None:

@@ -104,7 +104,9 @@ def _show_destinations(found: list[Destination]) -> None:
 
 def _show_notices(found: list[Event]) -> None:
     table(
-        ["time", "notice"], [(output.local_time(row.time), row.message) for row in found], empty="No notices."
+        ["time", "notice"],
+        [(output.local_time(row.time), output.in_local_time(row.message)) for row in found],
+        empty="No notices.",
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from moorage.cli.output import command, dim, local_window, note
+from moorage.cli.output import command, dim, in_local_time, local_window, note
 from moorage.core.errors import MoorageError
 from moorage.core.sizes import size_text
 from moorage.core.words import counted
@@ -35,6 +35,6 @@ def _held(holds: Holding | None) -> str:
 def show_refusal(error: MoorageError) -> None:
     refusal = Refusal.model_validate(error.details)
     for reason in refusal.reasons:
-        note("  - ", reason.message)
+        note("  - ", in_local_time(reason.message))
     note(error.hint)
     show_offers(refusal.offers, note, kinds=True)

@@ -55,6 +55,8 @@ def _sentence(field: str, problem: str) -> str:
     subject, _, rest = problem.partition(" ")
     if field == "properties" and "pattern" in problem:
         return "A property's key is up to 128 letters, digits and _.:/- and begins with a letter or '_'."
+    if "at least 1 item" in problem:
+        return f"{label} cannot be empty."
     if subject in ("Input", "String"):
         return f"{label} {rest}."
     return f"{label} is not valid: {problem.removeprefix('Value error, ')}."

@@ -34,7 +34,7 @@ def add(
     """Take hosts out of service for a time. Leases that can move do, and the rest are marked degraded."""
     if not (on or where):
         raise WrongUsage("The outage names no host.", "Give --on HOST or --where FILTER.")
-    if start == "earliest":
+    if start.strip().lower() == "earliest":
         raise WrongUsage(
             "An outage needs a set start.", "`moorage find --hosts 1 --on HOST` finds a free one."
         )

@@ -5,6 +5,7 @@ so that a name or a command can always be pasted. To colour something, pass a `r
 """
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -24,6 +25,8 @@ Part = str | Text
 Cell = Part | int | None
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+_QUOTED_OR_TIME = re.compile(r"`[^`]*`|(?<!\S)(?P<time>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)(?![\w'\"])")
 
 _STATE_STYLES = {
     **dict.fromkeys(("active", "running", "online", "held", "ok", "free"), "green"),
@@ -80,7 +83,7 @@ def show_error(error: MoorageError, as_json: bool) -> None:
     if as_json:
         print_json(error.as_json())
         return
-    first, *rest = error.message.splitlines() or [""]
+    first, *rest = in_local_time(error.message).splitlines() or [""]
     note(Text("Error: ", "bold red"), first)
     for line in rest:
         note(line)
@@ -156,6 +159,19 @@ def labelled(name: str, simulated: bool) -> Text:
 def local_time(instant: Instant, *, seconds: bool = False) -> str:
     """`2027-03-04 09:00`, in the zone of TZ, and as the command line reads it."""
     return datetime.fromtimestamp(instant).strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")
+
+
+def in_local_time(sentence: str) -> str:
+    """One of the service's sentences, which give times in UTC. Commands and quoted input stay as they are."""
+
+    def localised(match: re.Match[str]) -> str:
+        try:
+            time = datetime.fromisoformat(match["time"] or "").astimezone()
+        except (ValueError, OverflowError):
+            return match[0]
+        return time.strftime("%Y-%m-%d %H:%M:%S %Z" if time.second else "%Y-%m-%d %H:%M %Z")
+
+    return _QUOTED_OR_TIME.sub(localised, sentence)
 
 
 def local_window(start: Instant, end: Instant) -> str:

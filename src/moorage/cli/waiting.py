@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from moorage.cli.output import dim, local_time, note
+from moorage.cli.output import dim, in_local_time, local_time, note
 from moorage.client.connection import Connection, path
 from moorage.client.paging import fetch_all
 from moorage.core.clock import length_text
@@ -42,7 +42,7 @@ class Patience:
 
     def waiting_for(self, status: str) -> None:
         if status != self._status and not self._quiet:
-            note(dim(f"Waiting for {status} ..."))
+            note(dim(f"Waiting for {in_local_time(status)} ..."))
         self._status = status
 
 
