@@ -191,3 +191,21 @@ def test_a_calendar_holds_ones_own_leases_until_its_address_is_revoked(lab):
     assert lab.http.get(old).status_code == 404
     ana.delete("/me/calendar")
     assert lab.http.get(url).status_code == 404
+
+
+def test_a_member_cannot_flood_a_mailbox_with_tests(mailing):
+    lab, mailbox = mailing
+    ana = lab.add_user("ana", "vision")
+
+    def send_a_test(address):
+        ana.post(f"/destinations/{ana.post('/destinations', target=address)['id']}/test")
+
+    for number in range(5):
+        send_a_test(f"a{number}@example.org")
+    lab.now += 599
+    with pytest.raises(Refused) as caught:
+        send_a_test("b@example.org")
+    assert (caught.value.status, caught.value.error["hint"], len(mailbox)) == (429, "Try again in 1s.", 5)
+    lab.now += 1
+    send_a_test("b@example.org")
+    assert len(mailbox) == 6

@@ -6,16 +6,22 @@ address, which is reached through the site's own mail server.
 
 from collections.abc import Sequence
 
+from moorage.core.clock import MINUTE, length_text
 from moorage.core.errors import Conflict, Invalid, NotFound
 from moorage.services import courier, journal
 from moorage.services.access import Caller, find_project, find_user
+from moorage.services.logins import Throttled
 from moorage.services.site import Site
-from moorage.store import notices
+from moorage.store import events, notices
 from moorage.store.identity import projects, users
 from moorage.store.notices import DestinationRecord, destinations
 from moorage.store.transactions import Reader, Writer
 from moorage.wire.audit import Event
 from moorage.wire.notices import Destination, NewDestination
+
+MOST_TESTS = 5
+TESTS_PERIOD_S = 10 * MINUTE
+"""A member's address is not verified, so tests must be no way to flood a stranger's mailbox."""
 
 
 def add_destination(site: Site, caller: Caller, order: NewDestination) -> Destination:
@@ -47,8 +53,11 @@ def remove_destination(site: Site, caller: Caller, destination_id: str) -> None:
 
 
 def try_destination(site: Site, caller: Caller, destination_id: str) -> None:
-    with site.store.read() as db:
-        target = _find(db, caller, destination_id).target
+    with site.store.write(caller.name) as tx:
+        target = _find(tx, caller, destination_id).target
+        if not caller.is_admin:
+            _require_few_tests(tx, caller)
+        tx.record("notice.tested", destination_id, f"A test to {courier.shown(target)} was asked for.")
     body = f"{caller.name} asked for this test. Notices from {site.url} arrive here."
     if not courier.send(target, site.policy.mail_url, "A test from Moorage", body):
         raise Conflict(
@@ -62,6 +71,17 @@ def list_notices(site: Site, caller: Caller, limit: int) -> list[Event]:
     """The latest about the caller's own leases and VMs, whether or not they were sent anywhere."""
     with site.store.read() as db:
         return journal.views(db, notices.latest_for(db, caller.user_id, limit))
+
+
+def _require_few_tests(db: Reader, caller: Caller) -> None:
+    last = events.latest(db, MOST_TESTS, None, "notice.tested", actor=caller.name)
+    if len(last) == MOST_TESTS and (wait_s := last[0].time + TESTS_PERIOD_S - db.now) > 0:
+        raise Throttled(
+            "notice.throttled",
+            f"You have sent {MOST_TESTS} tests within {length_text(TESTS_PERIOD_S)}, so this one was not sent.",
+            f"Try again in {length_text(wait_s)}.",
+            {"retry_after_s": wait_s},
+        )
 
 
 def _require_allowed(site: Site, caller: Caller, order: NewDestination, target: str) -> None:
