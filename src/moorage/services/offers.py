@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, count, islice
 from typing import Literal
 
 from moorage.core import conditions, filters
 from moorage.core.clock import MINUTE, Instant, Window
-from moorage.core.errors import Conflict
+from moorage.core.errors import Conflict, Invalid
 from moorage.core.pools import DEDICATED, Resource, added, total
 from moorage.core.quota import Allowance, Excess
 from moorage.core.rationing import RationedSearch
@@ -19,7 +19,10 @@ from moorage.services import properties, quotas, resuming, wishes
 from moorage.services.access import Caller, find_project
 from moorage.services.images import find_image
 from moorage.services.site import Site
+from moorage.services.vms import is_live
+from moorage.store.leases import LIVE, leases
 from moorage.store.transactions import Reader
+from moorage.store.vms import vms
 from moorage.wire import leases as wire
 
 MOST_OTHER_MODELS = 3
@@ -82,7 +85,7 @@ class Asking:
         )
 
     def _holding(self, window: Window) -> wire.Holding:
-        held = added(spot.seat.amounts for spot in self.search().search.spots(window))
+        held = added(spot.seat.amounts for spot in self.search().spots(window))
         return wire.Holding(
             gpus=total(held, Resource.GPUS),
             cores=total(held, *DEDICATED),
@@ -91,8 +94,10 @@ class Asking:
 
 
 def find(site: Site, caller: Caller, search: wire.Search) -> wire.Offers:
-    booking = wire.Booking(**search.model_dump(exclude={"limit"}))
+    require_something(search)
     with site.store.read() as db:
+        name = _free_name(db, caller.project_id, search.name)
+        booking = wire.Booking(**search.model_dump(exclude={"limit", "name"}), name=name)
         asking = Asking(site, db, caller, booking)
         first = max(asking.window.start, db.now)
         windows = list(islice(asking.windows(), search.limit))
@@ -101,6 +106,30 @@ def find(site: Site, caller: Caller, search: wire.Search) -> wire.Offers:
         return wire.Offers(
             offers=[asking.offer("as_asked" if w.start == first else "later", w) for w in windows]
         )
+
+
+def require_something(wish: wire.TimedWish) -> None:
+    if not (wish.hosts or wishes.has_shape(wish) or wish.image or wish.resume):
+        raise Invalid(
+            "request.empty",
+            "The request asks for nothing.",
+            "Give --gpus, --cores or --memory, or --hosts for whole hosts.",
+        )
+    if (wish.networks or wish.user_data) and not (wish.image or wish.resume):
+        raise Invalid(
+            "request.no_vm",
+            "--network and --user-data are for a VM, and none is asked for.",
+            "Add --image IMAGE.",
+        )
+
+
+def _free_name(db: Reader, project_id: str, wanted: str) -> str:
+    """An offer under a name that is in use would not book."""
+    taken = {lease.name for lease in leases.find(db, project_id=project_id, state=LIVE)}
+    taken |= {vm.name for vm in vms.find(db, project_id=project_id, deleted=False) if is_live(vm)}
+    # Without a hyphen, as NAME-2 is what the second VM of a lease is called.
+    names = chain([wanted], (f"{wanted[:240]}{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def refusal(asking: Asking, *, any_start: bool = False) -> Conflict:
@@ -123,6 +152,11 @@ def refused(request: Request, explanation: Explanation, offers: list[wire.Offer]
             "No host has joined yet.",
             "Enrol one with `moorage host invite`, or simulate some with `moorage sim`.",
         )
+    elif _all_away(explanation):
+        message, hint = (
+            "Every host that suits this is offline or cordoned.",
+            "Take one of the offers." if offers else "`moorage host list` shows their state.",
+        )
     else:
         message = _headline(request, explanation)
         hint = (
@@ -132,6 +166,11 @@ def refused(request: Request, explanation: Explanation, offers: list[wire.Offer]
         )
     details = wire.Refusal(reasons=reasons, offers=offers).model_dump(mode="json")
     return Conflict("capacity.never" if explanation.never else "capacity.busy", message, hint, details)
+
+
+def _all_away(explanation: Explanation) -> bool:
+    booked = any(r.code == "host.outage" or r.code.startswith("busy.") for r in explanation.reasons)
+    return not (explanation.never or explanation.fitting or booked)
 
 
 def _headline(request: Request, explanation: Explanation) -> str:

@@ -95,7 +95,7 @@ def refused(allowance: Allowance, excess: Excess, offers: Sequence[Offer] = ()) 
     return Conflict(
         code,
         f"Over quota: project {allowance.project} {excess.message}.",
-        "Take one of the offers."
+        "Take an offer, or ask for a larger quota."
         if offers
         else "Ask for less, release something, or ask for a larger quota.",
         Refusal(reasons=[reason], offers=list(offers)).model_dump(mode="json"),
