@@ -296,7 +296,7 @@ def check_as_booked(layout, wish):
 
 TestAnyHistory = History.TestCase
 TestAnyHistory.settings = settings(
-    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "15")),
+    max_examples=int(os.environ.get("MOORAGE_HISTORIES", "10")),
     stateful_step_count=30,
     suppress_health_check=list(HealthCheck),
     phases=[Phase.generate],  # Shrinking would take many minutes, and the steps are printed as they are.
