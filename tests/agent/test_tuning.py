@@ -158,6 +158,14 @@ def test_drift_is_repaired_every_time(host, path, value, change):
     assert len(passes) == 3
 
 
+def test_drift_during_a_pass_is_no_failure_and_is_repaired_by_the_next(host):
+    host.tune()
+    set_pages = host.kernel.set_pages
+    host.kernel.set_pages = lambda *turn: (host.write(SERVICES, "0-3"), set_pages(*turn))
+    assert host.write(pool(1), 3).tune().failures == []
+    assert changes(host.tune()) == [("cpuset of system.slice", "0-3", "0-1")]
+
+
 def test_taking_the_profile_away_puts_back_what_was_found_even_after_a_restart(host):
     host.write(SERVICES, "0-3").write(irq(5), "4").write(pool(1), 8)
     host.tune()

@@ -225,7 +225,8 @@ def test_a_repair_under_running_guests_moves_none_of_their_threads(bench):
 def test_taking_the_profile_away_undoes_it(bench):
     for lease in bench.site.json("lease list"):
         bench.site.json(f"lease release {lease['name']} --yes")
-    bench.rig.shell("for domain in $(virsh list --name); do virsh destroy $domain; done")
+    # This saves the grace time, unless the agent gets there first.
+    bench.rig.shell("for domain in $(virsh list --name); do virsh destroy $domain || :; done")
     bench.site.json(f"delete -f {bench.site.folder / 'profile.yaml'} --yes")
     bench.expect(bench.untouched)
     assert bench.rig.shell("grep Cpus_allowed_list /proc/self/status").split()[1] == "0-11"

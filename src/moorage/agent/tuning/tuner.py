@@ -55,10 +55,10 @@ class Tuner:
             parts = {Part.CPUS, Part.MEMORY} if tuning is None else set(tuning.parts)
             seen = self._read(parts)
             needed = self._plan(tuning, seen)
-            if self._clock() >= self._retry_at or any(turn not in self._stuck for turn in needed):
+            if needed and (self._clock() >= self._retry_at or not self._stuck.keys() >= set(needed)):
                 seen = self._act(tuning, needed, seen, parts)
-                needed = self._plan(tuning, seen)
-            self._stuck = {turn: self._stuck.get(turn, UNHEEDED) for turn in needed}
+            else:
+                self._stuck = {turn: self._stuck[turn] for turn in needed}
             self._forget_what_is_undone(tuning, seen)
             news = {"changes": self._changes, "changes_id": self._changes_id}
             self.report = findings(tuning, seen, self._stuck).model_copy(update=news) if tuning else None
@@ -88,12 +88,12 @@ class Tuner:
     def _act(
         self, tuning: Tuning | None, turns: Sequence[Turn], before: Reading, parts: Set[Part]
     ) -> Reading:
-        if not turns:
-            return before
         self._remember(turns)
-        refusals = {turn.dial: reason for turn in turns if (reason := self._turn(turn))}
+        tried = {turn.dial: self._turn(turn) for turn in turns}
         after = self._read(parts)
-        self._stuck = {turn: refusals.get(turn.dial, UNHEEDED) for turn in self._plan(tuning, after)}
+        # A dial that drifted meanwhile has refused nothing, and the next pass turns it.
+        left = (turn for turn in self._plan(tuning, after) if turn.dial in tried)
+        self._stuck = {turn: tried[turn.dial] or UNHEEDED for turn in left}
         self._retry_at = self._clock() + RETRY_SECONDS
         if done := changes(turns, before, after):
             self._changes, self._changes_id = done, str(uuid.uuid4())
