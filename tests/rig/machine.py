@@ -25,7 +25,8 @@ QEMU = f"""qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none -ma
 -device nvme,bus=r1,serial=rig,subsys=s0,{SRIOV}
 -device virtio-serial-pci,bus=pcie.0,max_ports=2 -device virtserialport,chardev=link,name=link
 """
-KERNEL_LINE = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off nosoftlockup"
+# On a busy machine the emulated timer can miss the kernel's check of it, which ends in a panic.
+KERNEL_LINE = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off nosoftlockup no_timer_check"
 
 
 class Rig:
