@@ -13,6 +13,7 @@ from moorage.cli.prompts import YesFlag, confirm, interactive
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Conflict
+from moorage.core.words import counted
 from moorage.wire.manifests import Commitment, Options, Plan, Submission
 
 DIFFERS = 3
@@ -156,7 +157,7 @@ def _carry_out(submission: Submission, dry_run: bool, yes: bool, as_json: bool) 
             manifest_files.send_image(service, upload)
         commitment = Commitment(**dict(submission), confirmed=plan.digest)
         done = service.call("POST", path("declarations", "apply"), commitment, Plan)
-    emit(done, as_json, lambda plan: say(f"Made {output.counted(len(plan.changes), 'change')}."))
+    emit(done, as_json, lambda plan: say(f"Made {counted(len(plan.changes), 'change')}."))
 
 
 def _print_yaml(documents: list[dict[str, Any]]) -> None:

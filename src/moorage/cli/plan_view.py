@@ -9,7 +9,7 @@ from rich.text import Text
 from moorage.cli import output
 from moorage.cli.output import bold, say
 from moorage.cli.profile import show_plan
-from moorage.core.words import listed
+from moorage.core.words import counted, listed
 from moorage.wire.manifests import BookingEffect, Change, Difference, Plan
 from moorage.wire.profiles import HostPlan
 
@@ -18,7 +18,7 @@ _MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "
 
 def show(plan: Plan) -> None:
     for warning in plan.warnings:
-        output.note(Text("Warning: ", "yellow"), warning)
+        output.note(Text("Warning: ", "yellow"), output.in_local_time(warning))
     for note in plan.notes:
         say(note)
     if not plan.changes:
@@ -33,7 +33,7 @@ def show(plan: Plan) -> None:
     counts = Counter[str](change.action for change in plan.changes)
     totals = [f"{counts[action]} to {action}" for action in _MARKS if counts[action]]
     if plan.uploads:
-        totals.append(f"{output.counted(len(plan.uploads), 'image file')} to send")
+        totals.append(f"{counted(len(plan.uploads), 'image file')} to send")
     say()
     say(bold("Plan: "), ", ".join(totals), ".")
 

@@ -11,6 +11,8 @@ from moorage.cli import output
 from moorage.cli.foreground import foreground
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
+from moorage.core.errors import MoorageError
+from moorage.core.words import counted
 from moorage.hardware.presets import PRESETS
 from moorage.hardware.source import read_machine
 from moorage.sim.fleet import invite, newcomers, running_fleet
@@ -19,6 +21,11 @@ from moorage.wire.hosts import Mode
 
 MOST_HOSTS = 2000
 """Each takes four threads. For more, run several processes with a prefix each."""
+
+_NAME_TAKEN = (
+    "Simulated hosts resume only from the --data folder that they first ran with. Start new ones with another "
+    "--prefix or --name, or drop each old one with `moorage host fence` and `moorage host remove`."
+)
 
 
 def sim(
@@ -59,9 +66,14 @@ def sim(
         if token is None and (new := newcomers(names, data)):
             with connect() as admin:
                 token = invite(admin, mode or "reservable", uses=len(new))
-        hosts = stack.enter_context(running_fleet(names, machine, data, token, stop, pins=not no_pinning))
+        try:
+            hosts = stack.enter_context(running_fleet(names, machine, data, token, stop, pins=not no_pinning))
+        except MoorageError as error:
+            if error.code == "host.name_taken":
+                error.hint = _NAME_TAKEN
+            raise
         listed = ", ".join(names if len(names) <= 4 else [names[0], "...", names[-1]])
-        output.say(f"Running {output.counted(len(hosts), 'simulated host')} of {hardware}: {listed}.")
+        output.say(f"Running {counted(len(hosts), 'simulated host')} of {hardware}: {listed}.")
         stop.wait()
 
 

@@ -181,7 +181,7 @@ def show_vm(vm: Vm) -> None:
     kept = f", kept until {output.local_time(vm.disk_kept_until)}" if vm.disk_kept_until else ""
     output.fields(
         {
-            "Note": vm.detail,
+            "Note": vm.detail and output.in_local_time(vm.detail),
             "Lease": vm.lease or "none, so it has no end",
             "Owner": f"{vm.user}, in project {vm.project}",
             "Address": vm.address and f"{vm.address}, log in as {vm.login_user}",

@@ -1,6 +1,7 @@
 """A shape, made concrete for one host: defaults are filled in, and devices are named by their pools."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from moorage.core.aliases import Affinity
 from moorage.core.errors import Invalid
@@ -76,7 +77,8 @@ def demand_of(
     offered = inventory.capacity if within is None else within
     wants = _wants(shape, inventory, gpu_models)
     gpus = sum(want.count for want in wants if any(pool.resource is Resource.GPUS for pool in want.pools))
-    plan = _core_plan(shape, _default_cores(gpus, inventory), offered)
+    least_cores = nodes_for_memory(shape.memory_mib or 0, shape.page_size_kib, offered)
+    plan = _core_plan(shape, max(least_cores, _default_cores(gpus, inventory)), offered)
     memory_mib = shape.memory_mib or _default_memory_mib(shape, inventory, plan)
     too_little = memory_mib // block_mib(shape.page_size_kib) < len(plan.cells)
     obstacle = f"its {len(plan.cells)} guest nodes need more memory" if too_little else plan.obstacle
@@ -92,6 +94,12 @@ def demand_of(
         least_threads=shape.cpus.least_threads if shape.cpus else 1,
         obstacle=obstacle,
     )
+
+
+def nodes_for_memory(memory_mib: int, page_size_kib: int | None, among: Amounts) -> int:
+    """The fewest NUMA nodes that have so much, or 1 if all do not. Each must give the guest a core too."""
+    sizes = sorted((among.get(memory_pool(node, page_size_kib), 0) for node in nodes_of(among)), reverse=True)
+    return next((nodes for nodes, mib in enumerate(accumulate(sizes), 1) if mib >= memory_mib), 1)
 
 
 def _core_plan(shape: Shape, default_cores: int, offered: Amounts) -> CorePlan:

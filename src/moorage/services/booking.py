@@ -7,7 +7,6 @@ from moorage.core import draft as drafts
 from moorage.core.claims import Claim, Purpose
 from moorage.core.clock import Window, iso
 from moorage.core.draft import Draft
-from moorage.core.errors import Invalid
 from moorage.core.request import Request
 from moorage.services import journal, ledger, lifecycle, naming, offers, quotas, resuming, setups, vms, wishes
 from moorage.services.access import Caller, find_project
@@ -38,18 +37,7 @@ class Plan:
 
 def book(site: Site, caller: Caller, booking: Booking) -> Lease:
     caller.require_member("book")
-    if not (booking.hosts or wishes.has_shape(booking) or booking.image or booking.resume):
-        raise Invalid(
-            "request.empty",
-            "The request asks for nothing.",
-            "Give --gpus, --cores or --memory, or --hosts for whole hosts.",
-        )
-    if (booking.networks or booking.user_data) and not (booking.image or booking.resume):
-        raise Invalid(
-            "request.no_vm",
-            "--network and --user-data are for a VM, and none is asked for.",
-            "Add --image IMAGE.",
-        )
+    offers.require_something(booking)
     with site.store.read() as db:  # A search may be slow, so it takes no lock.
         plan = _plan(Asking(site, db, caller, booking))
     if plan:
@@ -100,6 +88,7 @@ def plan_lease(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Re
     """Room for every copy of every request, or None."""
     draft: Draft | None = Draft(db.fleet, site.terms(db))
     project = projects.get(db, lease.project_id)
+    allowance = quotas.allowance_of(db, lease.project_id)
     records = [
         ReservationRecord(site.new_id(), lease.id, wishes.for_project(each, project)) for each in requests
     ]
@@ -108,7 +97,7 @@ def plan_lease(site: Site, db: Reader, lease: LeaseRecord, requests: Sequence[Re
             blank_seat(site, lease, record.id, lease.window.from_(db.now))
             for _ in range(record.request.count)
         ]
-        draft = draft and drafts.book(draft, record.request, blanks)
+        draft = draft and drafts.book(draft, record.request, blanks, allowance)
     return Plan(lease, records, draft) if draft else None
 
 

@@ -108,7 +108,9 @@ def remove_host(site: Site, caller: Caller, name: str) -> None:
             raise Conflict(
                 "host.in_use",
                 f"{host.name} has {counted(len(booked), 'booking')}, now or to come.",
-                f"Release them. If the host is gone for good, `moorage host fence {host.name}` moves what can move.",
+                "They have nowhere to move to, so release them."
+                if host.fenced
+                else f"Release them. If it is gone for good, `moorage host fence {host.name}` moves what can move.",
             )
         if own and not host.fenced:
             raise Conflict(

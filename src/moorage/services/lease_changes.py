@@ -171,14 +171,10 @@ def _no_extension(retiming: _Retiming, window: Window) -> Conflict:
     cause = (
         f"{listed(away)} is offline or cordoned"
         if away
-        else f"its hardware on {listed([h.name for h in hosts])} is booked or out of service by then"
+        else f"Its hardware on {listed([h.name for h in hosts])} is booked or out of service by then"
     )
-    reasons = [
-        wire.Reason(
-            code="busy.extension", hosts=len(away or hosts), message=f"{cause[0].upper()}{cause[1:]}."
-        )
-    ]
-    message = f"Lease {lease.name} cannot be extended by {length_text(window.end - lease.end)}: {cause}."
+    reasons = [wire.Reason(code="busy.extension", hosts=len(away or hosts), message=f"{cause}.")]
+    message = f"Lease {lease.name} cannot be extended by {length_text(window.end - lease.end)}."
     return Conflict(
         "capacity.busy",
         f"{message} {longest}",
@@ -190,6 +186,8 @@ def _no_extension(retiming: _Retiming, window: Window) -> Conflict:
 def _no_move(retiming: _Retiming, window: Window) -> Conflict:
     """Explained, and offered, as if the lease were being booked afresh."""
     blank, lease, seats = retiming.blank, retiming.lease, retiming.seats
+    if not seats and (error := retiming.over_quota(window, [])):
+        return error  # Nothing else can refuse a lease without reservations.
     fleet, promise = blank.lift(seats).fleet, next(seat.promise for seat in seats if seat.promise)
     request = replace(promise, count=sum(seat.reservation_id == seats[0].reservation_id for seat in seats))
     allowance = retiming.allowance and retiming.allowance.without(retiming.uses())
@@ -280,7 +278,11 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
     window = lease.window.from_(tx.now)
     elsewhere = {host_id: host for host_id, host in tx.fleet.items() if host_id != old.host_id}
     seat = booking.blank_seat(site, lease, old.reservation_id, window)
-    draft = drafts.book(Draft(elsewhere, site.terms(tx)), request, [seat])
+    allowance = quotas.allowance_of(tx, lease.project_id)
+    if allowance:  # The swap ends the old seat, and leaves the lease's length as it is.
+        limits = replace(allowance.quota, max_length_s=None, horizon_s=None)
+        allowance = replace(allowance.without({old.id}), quota=limits)
+    draft = drafts.book(Draft(elsewhere, site.terms(tx)), request, [seat], allowance)
     if draft is None:
         raise offers.refused(request, explain(elsewhere, request, window, site.terms(tx), quoted=False), [])
 

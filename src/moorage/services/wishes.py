@@ -177,8 +177,8 @@ def window_of(wish: TimedWish, now: Instant) -> Window:
         )
     start = now if isinstance(wish.start, str) else wish.start
     window = Window(start, start + (wish.length_s or 0) if wish.end is None else wish.end)
-    require_sensible(window, now)
     require_not_past(window.start, now)
+    require_sensible(window, now)
     return window
 
 
@@ -189,7 +189,7 @@ def require_sensible(window: Window, now: Instant) -> None:
         raise Invalid(
             "window.order",
             f"The end, {iso(window.end)}, is not after the start, {iso(window.start)}.",
-            "Give a later end, or a length with --for.",
+            "Give a later end, or an earlier start.",
         )
     if window.end <= now:
         raise Invalid(
