@@ -23,7 +23,6 @@ from moorage.openstack.compute.exchange import (
     TheCall,
     bad_query,
     empty,
-    only,
 )
 from moorage.openstack.compute.unserved import ServerForm, refusal
 from moorage.services import servers
@@ -111,8 +110,9 @@ def delete(call: TheCall, server_id: str) -> Response:
     return empty(204)
 
 
-@router.get("/{server_id}/topology", dependencies=only(78))
+@router.get("/{server_id}/topology")
 def show_topology(call: TheCall, server_id: str) -> Response:
+    """Nova has it from 2.78, but the stock client asks for it without a microversion."""
     return edge.reply(views.topology(find(call, server_id).vm))
 
 
