@@ -1,0 +1,57 @@
+"""What an operator should look at: hosts that are unwell, and leases that may not get what they booked."""
+
+from collections.abc import Iterator
+
+from moorage.core.host import Host
+from moorage.core.pools import DEDICATED, Resource, added, total
+from moorage.services import leases, sync
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.store.hosts import HostRecord, hosts
+from moorage.store.leases import leases as lease_rows
+from moorage.wire.pages import Ailment, Health
+
+
+def show_health(site: Site, caller: Caller) -> Health:
+    caller.require_admin("see the fleet's health")
+    with site.store.read() as db:
+        records = [record for record in hosts.find(db, removed=False) if record.id in db.fleet]
+        fleet, behind = [db.fleet[record.id] for record in records], sync.out_of_sync(db)
+        ailments = []
+        for host, record in zip(fleet, records, strict=True):
+            found = list(_complaints(host, record))
+            if host.held or host.id in behind:
+                found.append(("profile", sync.status(db, caller, host, record).summary))
+            ailments += [
+                Ailment(host=host.name, simulated=host.simulated, what=w, detail=d) for w, d in found
+            ]
+        claims = [claim for host in fleet for claim in host.claims if claim.occupies]
+        held = added(claim.amounts for claim in claims if claim.started)
+        troubled = lease_rows.find(db, id={claim.lease_id for claim in claims if claim.trouble})
+        return Health(
+            hosts=len(fleet),
+            simulated=sum(host.simulated for host in fleet),
+            online=sum(not host.down for host in fleet),
+            gpus=sum(host.inventory.gpu_count for host in fleet),
+            gpus_held=total(held, Resource.GPUS),
+            cores=sum(host.inventory.core_count for host in fleet),
+            cores_held=total(held, *DEDICATED),
+            ailments=ailments,
+            degraded=leases.views(db, troubled),
+        )
+
+
+def _complaints(host: Host, record: HostRecord) -> Iterator[tuple[str, str]]:
+    if host.fenced:
+        yield "fenced", "It was declared to run nothing."
+    elif not host.online:
+        yield "offline", "Its agent has stopped answering."
+    if record.cordoned:
+        yield "cordoned", record.cordon_reason or "It takes no new work."
+    for card in host.inventory.card_choice.dirty:
+        yield "device", f"{card.address} waits to be cleaned."
+    for card in host.inventory.card_choice.missing:
+        yield "device", f"{card.address} is missing."
+    for check in record.agent.preflight:
+        if not check.ok:
+            yield "preflight", f"{check.name}: {check.detail}"

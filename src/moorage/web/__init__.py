@@ -1,0 +1,1 @@
+"""The pages: an edge over the same services as the API, for people with a browser."""

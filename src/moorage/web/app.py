@@ -1,0 +1,113 @@
+"""The pages' place on the port, their headers, and what a failure looks like."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.routing import Mount, Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from moorage.core.errors import MoorageError, NotFound, Unauthenticated
+from moorage.services.site import Site
+from moorage.web import (
+    account,
+    booking,
+    calendar,
+    forms,
+    hosts,
+    leases,
+    login,
+    machine_sets,
+    operating,
+    reference,
+    usage,
+    vms,
+)
+from moorage.web.markup import ROOT, link
+from moorage.web.visit import Visit, arrive
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+_HEADERS = {
+    "content-security-policy": POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+}
+_PAGES = (login, calendar, booking, leases, vms, hosts, account, operating, machine_sets, usage, reference)
+
+
+def mount(app: FastAPI, site: Site) -> None:
+    pages = FastAPI(openapi_url=None, redirect_slashes=False)
+    pages.state.site = site
+    pages.state.api_schema = app.openapi
+    _answer_failures(pages)
+    for module in _PAGES:
+        pages.include_router(module.router)
+    # An upgrade changes these files under the same names, so a browser must always ask.
+    static = _Stamped(StaticFiles(directory=Path(__file__).with_name("static")), "no-cache")
+    app.router.routes += [
+        *(Route(path, _to_calendar, include_in_schema=False) for path in ("/", ROOT, f"{ROOT}/")),
+        Mount(f"{ROOT}/static", static),
+        Mount(ROOT, _Stamped(pages, "no-store")),
+    ]
+
+
+async def _to_calendar(_: Request) -> Response:
+    return RedirectResponse(link("calendar"), 303)
+
+
+@dataclass(frozen=True, slots=True)
+class _Stamped:
+    app: ASGIApp
+    caching: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_stamped(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": self.caching})
+            await send(message)
+
+        await self.app(scope, receive, send_stamped)
+
+
+def _answer_failures(pages: FastAPI) -> None:
+    def page(request: Request, error: MoorageError) -> Response:
+        # After a fault, asking the database who this is could fail too.
+        visit = arrive(request) if error.status < 500 else Visit(request, caller=None)
+        return visit.refused(error).render("failure")
+
+    @pages.exception_handler(Unauthenticated)
+    def stranger(request: Request, error: Unauthenticated) -> Response:
+        if request.headers.get("sec-fetch-dest") == "empty":  # A script's request: it reloads the page.
+            return Response(status_code=401)
+        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(link("login", next=here if request.method == "GET" else None), 303)
+
+    @pages.exception_handler(MoorageError)
+    def known(request: Request, error: MoorageError) -> Response:
+        return page(request, error)
+
+    @pages.exception_handler(RequestValidationError)
+    def malformed(request: Request, error: RequestValidationError) -> Response:
+        return page(request, forms.malformed(error.errors()))
+
+    @pages.exception_handler(HTTPException)
+    def unrouted(request: Request, error: HTTPException) -> Response:
+        missing = NotFound("page.not_found", "There is no such page.", "Start again from the calendar.")
+        return page(request, missing)
+
+    @pages.exception_handler(Exception)
+    def unexpected(request: Request, _: Exception) -> Response:
+        fault = MoorageError(
+            "server.fault", "The service met a fault of its own.", "Its log has the details."
+        )
+        return page(request, fault)

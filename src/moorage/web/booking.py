@@ -1,0 +1,114 @@
+"""The booking form, and the verdict that it shows while it is being filled in."""
+
+from dataclasses import replace
+from itertools import count
+
+from fastapi import APIRouter, Response
+from pydantic import ValidationError
+
+from moorage.core import conditions, filters
+from moorage.core.errors import Invalid, MoorageError
+from moorage.core.sizes import parse_length_s, parse_size_mib
+from moorage.services import booking, flavors, holdings, images, previews, properties, vms
+from moorage.web import forms
+from moorage.web.visit import Looking, Submitting, UserVisit, see
+from moorage.wire.leases import Booking, Refusal
+
+MOST_IMAGES = 1000
+
+_DEFAULTS = {"size": "shape", "gpus": "1", "hosts": "1", "when": "now", "length": "4h"}
+
+router = APIRouter()
+
+
+@router.get("/book")
+def start_booking(visit: Looking) -> Response:
+    """The query fills the form, which is how the calendar hands over what was dragged."""
+    taken = holdings.lease_names(visit.site, visit.caller)
+    name = next(name for n in count(1) if (name := f"{visit.caller.name}-{n}") not in taken)
+    return _show_form(replace(visit, form={**_DEFAULTS, "name": name, **visit.request.query_params}))
+
+
+@router.post("/book/fit")
+def judge(visit: Submitting) -> Response:
+    """Only the verdict, for the page to swap in. A refusal is an answer here, and not a failure."""
+    try:
+        fit = previews.preview(visit.site, visit.caller, _booking(visit.form))
+    except MoorageError as problem:
+        return visit.render("verdict", fit=None, problem=problem, refusal=refusal_in(problem))
+    return visit.render("verdict", fit=fit)
+
+
+@router.post("/book")
+def book(visit: Submitting) -> Response:
+    def make() -> Response:
+        order = _offer(visit.form) if "offer" in visit.form else _booking(visit.form)
+        return see("leases", booking.book(visit.site, visit.caller, order).id, done="booked")
+
+    return visit.attempt(make, _show_form)
+
+
+def refusal_in(problem: MoorageError | None) -> Refusal:
+    return Refusal.model_validate(problem.details if problem else {})
+
+
+def _show_form(visit: UserVisit) -> Response:
+    site, caller = visit.site, visit.caller
+    known = {each.name: each for each in properties.list_properties(site, caller)}
+    return visit.render(
+        "book",
+        models=list(known["gpu_model"].values) if "gpu_model" in known else [],
+        images=images.list_images(site, MOST_IMAGES, None),
+        flavors=[flavor for flavor in flavors.list_flavors(site, caller) if not flavor.problems],
+        resumed=vms.show_vm(site, caller, visit.form["resume"]) if "resume" in visit.form else None,
+        fit=None,
+        refusal=refusal_in(visit.problem),
+    )
+
+
+def _booking(form: forms.Fields) -> Booking:
+    when = form.get("when", "now")
+    return forms.parse(
+        Booking,
+        name=form.get("name", "").strip() or None,
+        start=forms.local_time(form, "start") if when == "at" else when,
+        length_s=parse_length_s(form.get("length", "")),
+        image=form.get("image"),
+        where=_where(form),
+        on=form.get("on", "").replace(",", " ").split(),
+        disk_gib=-(-parse_size_mib(form["disk"]) // 1024) if "disk" in form else None,
+        **_size(form),
+    )
+
+
+def _size(form: forms.Fields) -> dict[str, object]:
+    if "resume" in form:
+        return {"resume": form["resume"]}
+    if form.get("size") == "hosts":
+        return {"hosts": form.get("hosts", "1")}
+    if form.get("size") == "flavor":
+        return {"flavor": form.get("flavor"), "count": form.get("count")}
+    if form.get("gpus", "0") == "0" and not form.keys() & {"cores", "memory", "devices"}:
+        raise Invalid("request.empty", "This asks for nothing yet.", "Give a number of GPUs or cores.")
+    return {
+        **{name: form.get(name) for name in ("gpus", "cores", "count", "align", "hugepages", "isolated")},
+        "memory_mib": parse_size_mib(form["memory"]) if "memory" in form else None,
+        "devices": form.get("devices", "").split(),
+    }
+
+
+def _where(form: forms.Fields) -> str | None:
+    typed = form.get("where", "").strip()
+    if "model" not in form:
+        return typed or None
+    model = filters.Comparison("gpu_model", "=", form["model"])
+    return str(filters.all_of([model, *filters.conditions(conditions.filter_of(typed))]))
+
+
+def _offer(form: forms.Fields) -> Booking:
+    """Under the name that the form has now, which may have changed since the offer was shown."""
+    try:
+        offered = Booking.model_validate_json(form["offer"])
+    except ValidationError as error:
+        raise forms.malformed(error.errors()) from None
+    return forms.parse(Booking, **{**dict(offered), "name": form.get("name", "").strip() or offered.name})

@@ -1,0 +1,79 @@
+"""The one cookie, and the proof that a form came from a page that was shown to its holder.
+
+The cookie holds a token of the API, so a session never outlives its token. Before a login it holds a random
+value instead, which only guards the login form.
+"""
+
+import hashlib
+import hmac
+import secrets
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from fastapi import Request, Response
+
+from moorage.core.errors import Forbidden
+from moorage.services.logins import LOGIN_VALID_S
+
+Kind = Literal["stranger", "password", "pasted"]
+
+
+class Cookie(NamedTuple):
+    kind: str
+    secret: str
+
+    @classmethod
+    def of(cls, kind: Kind, secret: str) -> "Cookie":
+        return cls(kind, secret)
+
+    @classmethod
+    def for_stranger(cls) -> "Cookie":
+        return cls.of("stranger", secrets.token_hex(24))
+
+    @property
+    def proof(self) -> str:
+        return hmac.new(self.secret.encode(errors="replace"), b"form", hashlib.sha256).hexdigest()
+
+
+def read(request: Request) -> Cookie | None:
+    kind, _, secret = request.cookies.get(_name(request), "").partition(".")
+    return Cookie(kind, secret) if secret else None
+
+
+def write(request: Request, response: Response, cookie: Cookie) -> None:
+    """A pasted token may never expire, so it is kept only until the browser closes."""
+    response.set_cookie(
+        _name(request),
+        ".".join(cookie),
+        max_age=LOGIN_VALID_S if cookie.kind == "password" else None,
+        secure=is_https(request),
+        httponly=True,
+        samesite="lax",
+    )
+
+
+def require_proof(request: Request, proof: str) -> None:
+    cookie = read(request)
+    # Another port or a sibling domain can plant a cookie, and so knows its proof. Only the browser can tell.
+    foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if foreign or cookie is None or not hmac.compare_digest(cookie.proof.encode(), proof.encode()):
+        raise Forbidden(
+            "form.forged",
+            "This form is out of date, or did not come from this site. Nothing was changed.",
+            "Go back, reload the page and try again. Cookies must be allowed.",
+        )
+
+
+def is_https(request: Request) -> bool:
+    """Also behind a proxy. Whoever lies about it only makes their own cookie stricter."""
+    public = urlsplit(request.app.state.site.url)
+    return "https" in (
+        request.url.scheme,
+        request.headers.get("x-forwarded-proto"),
+        public.scheme if public.netloc == request.url.netloc else None,
+    )
+
+
+def _name(request: Request) -> str:
+    """The prefix makes browsers refuse a cookie of this name from plain HTTP or from another host."""
+    return "__Host-moorage" if is_https(request) else "moorage"

@@ -1,0 +1,69 @@
+"""Reading what a form sent."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import whenever
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+
+from moorage.core.clock import Instant
+from moorage.core.errors import Invalid
+from moorage.web import cookies
+
+MOST_BYTES = 256 * 1024
+
+M = TypeVar("M", bound=BaseModel)
+Fields = Mapping[str, str]
+"""A field that was left empty is absent."""
+
+
+async def read(request: Request) -> Fields:
+    """The only way to a form's fields, so that none is read without its proof."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BYTES:
+            raise Invalid("form.too_large", f"The form is over {MOST_BYTES // 1024} KiB.", "Send less.")
+    fields = dict(parse_qsl(body.decode(errors="replace")))
+    cookies.require_proof(request, fields.pop("proof", ""))
+    return fields
+
+
+def parse(model: type[M], **values: object) -> M:
+    """What is None gets the model's default."""
+    try:
+        return model.model_validate({name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        raise malformed(error.errors()) from None
+
+
+def malformed(problems: Iterable[Mapping[str, Any]]) -> Invalid:
+    """Names the first problem, and never its value, which may be a password."""
+    first = next(iter(problems))
+    place = next((part for part in first["loc"] if part not in ("query", "path")), "form")
+    text = first["msg"].removeprefix("Value error, ")
+    message = f"{str(place).replace('_', ' ').capitalize()}: {text[0].lower()}{text[1:]}."
+    return Invalid("request.invalid", message, "Correct that and try again.")
+
+
+def local_time(fields: Fields, name: str) -> Instant:
+    """A `datetime-local` field, in the zone that the browser put in the field `zone`."""
+    text, zone = fields.get(name, ""), fields.get("zone", "UTC")
+    try:
+        wall_clock = whenever.PlainDateTime(datetime.fromisoformat(text))
+        return wall_clock.assume_tz(zone, disambiguation="raise").timestamp()
+    except (whenever.SkippedTime, whenever.RepeatedTime):
+        raise Invalid(
+            "time.clocks_change",
+            f"The clocks change around {text.replace('T', ' ')} in {zone}, so that is not one moment.",
+            "Choose a time an hour earlier or later.",
+        ) from None
+    except whenever.TimeZoneNotFoundError:
+        raise Invalid(
+            "time.unknown_zone", f"The time zone '{zone}' is unknown.", "Set your computer's time zone."
+        ) from None
+    except (ValueError, OverflowError):
+        raise Invalid("time.invalid", f"The {name} is not a time.", "Choose a day and a time.") from None

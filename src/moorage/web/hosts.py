@@ -1,0 +1,46 @@
+"""The list of hosts, and the picture of one."""
+
+from functools import partial
+
+from fastapi import APIRouter, Response
+
+from moorage.core.errors import Invalid
+from moorage.services import host_changes, hosts, occupancy
+from moorage.web import forms
+from moorage.web.calendar import Where
+from moorage.web.markup import natural_key
+from moorage.web.visit import Looking, Submitting, see
+from moorage.wire.hosts import HostChange
+
+PAGE = 200
+
+router = APIRouter(prefix="/hosts")
+
+
+@router.get("")
+def list_hosts(visit: Looking, where: Where = "", after: int | None = None) -> Response:
+    try:
+        found = hosts.list_hosts(visit.site, visit.caller, where, PAGE + 1, after)
+    except Invalid as problem:
+        visit, found = visit.refused(problem), []
+    return visit.render(
+        "hosts",
+        hosts=sorted(found[:PAGE], key=lambda host: natural_key(host.name)),
+        where=where,
+        last_id=found[PAGE - 1].id if len(found) > PAGE else None,
+    )
+
+
+@router.get("/{name}")
+def show_host(visit: Looking, name: str) -> Response:
+    host = hosts.show_host(visit.site, visit.caller, name)
+    return visit.render("host", host=host, use=occupancy.show_occupancy(visit.site, visit.caller, host.name))
+
+
+@router.post("/{name}/cordon")
+def cordon_host(visit: Submitting, name: str) -> Response:
+    def cordon() -> Response:
+        change = forms.parse(HostChange, cordoned=visit.form.get("cordoned"))
+        return see("hosts", host_changes.change_host(visit.site, visit.caller, name, change).name)
+
+    return visit.attempt(cordon, partial(show_host, name=name))

@@ -1,0 +1,64 @@
+"""Leases: the list, one lease, and extending or releasing it."""
+
+from functools import partial
+
+from fastapi import APIRouter, Response
+
+from moorage.core.sizes import parse_length_s
+from moorage.services import holdings, images, lease_changes, leases, vm_creation, vms
+from moorage.web import forms
+from moorage.web.booking import MOST_IMAGES, refusal_in
+from moorage.web.visit import Looking, Submitting, see
+from moorage.wire.leases import LeaseChange
+from moorage.wire.vms import NewVm
+
+router = APIRouter(prefix="/leases")
+
+
+@router.get("")
+def list_leases(visit: Looking, everyone: bool = False) -> Response:
+    held = holdings.list_holdings(visit.site, visit.caller, own=not everyone)
+    return visit.render("leases", held=held, everyone=everyone)
+
+
+@router.get("/{name}")
+def show_lease(visit: Looking, name: str) -> Response:
+    lease = leases.show_lease(visit.site, visit.caller, name)
+    return visit.render(
+        "lease",
+        lease=lease,
+        vms=vms.list_vms(visit.site, visit.caller, lease.id, holdings.MOST_LISTED, None),
+        images=images.list_images(visit.site, MOST_IMAGES, None),
+        refusal=refusal_in(visit.problem),
+    )
+
+
+@router.post("/{name}/extend")
+def extend_lease(visit: Submitting, name: str) -> Response:
+    """By a length, or to the end that a refusal offered."""
+
+    def extend() -> Response:
+        form = visit.form
+        by_s = None if "end" in form else parse_length_s(form.get("by", ""))
+        change = forms.parse(LeaseChange, end=form.get("end"), longer_by_s=by_s)
+        lease = lease_changes.change_lease(visit.site, visit.caller, name, change)
+        return see("leases", lease.id, done="extended")
+
+    return visit.attempt(extend, partial(show_lease, name=name))
+
+
+@router.post("/{name}/release")
+def release_lease(visit: Submitting, name: str) -> Response:
+    def release() -> Response:
+        return see("leases", lease_changes.release_lease(visit.site, visit.caller, name).id, done="released")
+
+    return visit.attempt(release, partial(show_lease, name=name))
+
+
+@router.post("/{name}/vms")
+def create_vm(visit: Submitting, name: str) -> Response:
+    def create() -> Response:
+        order = forms.parse(NewVm, name=visit.form.get("name"), image=visit.form.get("image"), lease=name)
+        return see("vms", vm_creation.create_vm(visit.site, visit.caller, order).id)
+
+    return visit.attempt(create, partial(show_lease, name=name))

@@ -1,0 +1,90 @@
+"""Templates, and the few functions that they may call. Everything that they print is escaped."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup, escape
+
+from moorage.core.clock import FOREVER, Instant, iso, length_text
+from moorage.core.cpulist import format_cpulist
+from moorage.core.words import counted, listed
+
+ROOT = "/ui"
+
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+_QUOTED = re.compile(r"`([^`]+)`")
+
+
+def link(*parts: str, **query: object) -> str:
+    path = "/".join([ROOT, *(quote(part, safe="") for part in parts)])
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def moment(instant: Instant, style: str = "minute") -> Markup:
+    """In UTC, until the browser rewrites it in its own zone."""
+    if instant >= FOREVER:
+        return Markup("no end")
+    text = datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(iso(instant), style, text)
+
+
+def prose(text: str) -> Markup:
+    """A sentence of the service's, with its times made local."""
+    return Markup(_ISO_TIME.sub(r'<time datetime="\g<0>">\g<0></time>', str(escape(text))))
+
+
+def with_code(text: str) -> Markup:
+    """For hints and the API's descriptions, in which backquotes mark what is to be typed."""
+    return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def size(mib: int) -> str:
+    for unit, unit_mib in (("TiB", 2**20), ("GiB", 2**10)):
+        if mib >= unit_mib:
+            return f"{round(mib / unit_mib, 1):g} {unit}"
+    return f"{mib} MiB"
+
+
+def page_size(kib: int) -> str:
+    return size(kib // 1024) if kib >= 1024 else f"{kib} KiB"
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{min(100, 100 * part / whole) if whole else 0:.2f}%"
+
+
+def twice(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Options whose values are their labels."""
+    return [(name, name) for name in names]
+
+
+def natural_key(name: str) -> str:
+    """So that gpu-2 comes before gpu-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("moorage.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals |= {"link": link, "percent": percent}
+templates.filters |= {
+    "moment": moment,
+    "prose": prose,
+    "with_code": with_code,
+    "size": size,
+    "page_size": page_size,
+    "duration": length_text,
+    "cpulist": format_cpulist,
+    "counted": counted,
+    "listed": listed,
+    "twice": twice,
+}

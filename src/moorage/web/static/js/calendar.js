@@ -1,0 +1,89 @@
+// The calendar's controls. The view lives in the address, so that it can be reloaded and passed on.
+import { grouped, matches } from "./calendar/arrange.js";
+import { bookByDragging } from "./calendar/drag.js";
+import { Drawing } from "./calendar/draw.js";
+import { Period, midnight } from "./calendar/period.js";
+import { ask, repeat } from "./service.js";
+import { toSeconds, wallClock } from "./time.js";
+
+const REFRESH_MS = 30_000;
+const PAUSE_MS = 250;
+
+const part = (id) => document.getElementById(id);
+const { span, filter, group, mine } = part("view").elements;
+const root = part("timeline");
+const drawing = new Drawing(root);
+const query = new URLSearchParams(location.search);
+
+let rows = { now: Number(root.dataset.now), hosts: [] };
+/** A moment of the first day shown. Without one, the view follows today. */
+let from = toSeconds(new Date(`${query.get("from")}T12:00`)) || null;
+let asking = new AbortController();
+let timer;
+
+/** What has an operator is a filter on properties, for the service. Plain words are looked for here. */
+const isCondition = () => /[=<>]| in *\(/.test(filter.value);
+const currentPeriod = () => new Period(span.value, from ?? rows.now);
+
+async function load() {
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  const period = currentPeriod();
+  const wanted = new URLSearchParams({ start: period.start, end: period.end, where: isCondition() ? filter.value : "" });
+  part("period").textContent = period.title;
+  root.ariaBusy = true;
+  try {
+    const body = await (await ask(`calendar/rows?${wanted}`, { signal })).json();
+    report(body.error && `${body.error.message} ${body.error.hint}`);
+    if (body.error) return;
+    rows = body;
+    draw(period);
+  } catch (error) {
+    if (signal.aborted) return;
+    console.warn(error);
+    report("The service did not answer, so the calendar may be out of date.");
+  }
+}
+
+function draw(period) {
+  const shown = rows.hosts.filter((host) => matches(host, isCondition() ? "" : filter.value.trim(), mine.checked));
+  const filtered = Boolean(filter.value.trim()) || mine.checked;
+  drawing.draw(period, rows.now, grouped(shown, group.value));
+  root.ariaBusy = false;
+  root.hidden = shown.length === 0;
+  part("no-match").hidden = !(root.hidden && filtered);
+  part("no-hosts").hidden = !root.hidden || filtered;
+}
+
+function report(failure) {
+  Object.assign(part("failure"), { textContent: failure ?? "", hidden: !failure });
+}
+
+function changed() {
+  const day = from && wallClock(from).slice(0, 10);
+  const view = { span: span.value, from: day, filter: filter.value, group: group.value, mine: mine.checked };
+  history.replaceState(null, "", `?${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`);
+  load();
+}
+
+part("view").addEventListener("submit", (event) => event.preventDefault());
+part("view").addEventListener("input", ({ target }) => {
+  clearTimeout(timer);
+  timer = setTimeout(changed, target === filter ? PAUSE_MS : 0);
+});
+part("view").addEventListener("click", ({ target }) => {
+  if (!target.dataset.step) return;
+  const { start, days } = currentPeriod();
+  from = Number(target.dataset.step) ? midnight(start, days * target.dataset.step) : null;
+  changed();
+});
+
+span.value = "week";
+span.value = query.get("span"); // A value that no button has is ignored.
+group.value = query.get("group") === "aggregate" ? "aggregate" : "model";
+filter.value = query.get("filter") ?? "";
+mine.checked = query.has("mine");
+if ("bookable" in root.dataset) bookByDragging(drawing);
+load();
+// Drawing again would take the keyboard's place, or a drag, away.
+repeat(() => root.querySelector(":focus-visible, .selection") ?? load(), REFRESH_MS);

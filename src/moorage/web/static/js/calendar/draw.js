@@ -1,0 +1,137 @@
+// Draws the timeline. Every host gets a row of the right height at once, but its bars only when it nears the screen.
+// Text goes in as text nodes, never as markup.
+import { DAY, formatter, timeText, toDate } from "../time.js";
+import { freeTogether, lanesOf, spansOf } from "./arrange.js";
+
+const MOST_SPANS = 60;
+const STRANGERS = { foreign: "Another VM", allocation: "Allocation" };
+
+const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+export function make(tag, className, ...children) {
+  const element = Object.assign(document.createElement(tag), { className });
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+export function place(element, period, { start, end }) {
+  element.style.left = `${100 * period.share(start)}%`;
+  element.style.width = `${100 * (period.share(end) - period.share(start))}%`;
+  return element;
+}
+
+export class Drawing {
+  #unfilled = new WeakMap();
+  #folded = new Set();
+
+  constructor(root) {
+    this.root = root;
+    this.nearScreen = new IntersectionObserver((entries) => this.#fill(entries), { root, rootMargin: "100% 0px" });
+  }
+
+  draw(period, now, groups) {
+    Object.assign(this, { period, now });
+    this.nearScreen.disconnect();
+    const lines = period.ticks.slice(1).map(({ start }) => `${100 * period.share(start)}%`);
+    const stops = lines.map((at) => `transparent 0 ${at}, var(--line) 0 calc(${at} + 1px)`);
+    this.root.style.setProperty("--grid", `linear-gradient(to right, ${stops}, transparent 0)`);
+    this.root.replaceChildren(this.#axis(), ...groups.map(([name, hosts]) => this.#group(name, hosts)));
+  }
+
+  #axis() {
+    const { days, ticks } = this.period;
+    const text = (options, tick) => formatter(options).format(toDate(tick.start));
+    const labels = ticks.map((tick) => {
+      const weekday = text({ weekday: days > 7 ? "narrow" : "short" }, tick);
+      const date = make("b", "", text({ day: "numeric", month: days > 7 ? undefined : "short" }, tick));
+      const label = days === 1 ? make("div", "tick hour", text({ hour: "numeric" }, tick)) : make("div", "tick", weekday, date);
+      label.classList.toggle("today", tick.start <= this.now && this.now < tick.end);
+      return place(label, this.period, tick);
+    });
+    return make("div", "line axis", make("div", "name", "Host"), make("div", "track", ...labels));
+  }
+
+  #group(name, hosts) {
+    const gpus = hosts.reduce((sum, host) => sum + host.gpus, 0);
+    const size = counted(hosts.length, "host") + (gpus ? ` · ${counted(gpus, "GPU")}` : "");
+    const button = Object.assign(make("button", "name", name, make("small", "", size)), { title: name });
+    const track = make("div", "track", ...this.#free(freeTogether(hosts), gpus), ...this.#present());
+    const rows = make("div", "", ...hosts.map((host) => this.#row(host)));
+    const show = () => (button.ariaExpanded = !(rows.hidden = this.#folded.has(name)));
+    button.addEventListener("click", () => {
+      if (!this.#folded.delete(name)) this.#folded.add(name);
+      show();
+    });
+    show();
+    return make("section", "", make("div", "line group", button, track), rows);
+  }
+
+  #row(host) {
+    const { lanes, count } = lanesOf(host.bars);
+    const link = Object.assign(make("a", "", host.name), { href: `hosts/${encodeURIComponent(host.name)}` });
+    const size = host.gpus ? counted(host.gpus, "GPU") : counted(host.cores, "core");
+    const notes = [host.simulated && "simulated", host.closed ?? size].filter(Boolean).join(" · ");
+    const row = make("div", "line host", make("div", "name", link, make("small", "", notes)));
+    row.style.setProperty("--lanes", count);
+    this.#unfilled.set(row, () => this.#track(host, lanes));
+    this.nearScreen.observe(row);
+    return row;
+  }
+
+  #fill(entries) {
+    for (const { target: row } of entries.filter((entry) => entry.isIntersecting)) {
+      this.nearScreen.unobserve(row);
+      if (this.#unfilled.has(row)) row.append(this.#unfilled.get(row)());
+      this.#unfilled.delete(row);
+    }
+  }
+
+  #track(host, lanes) {
+    const track = make(
+      "div",
+      "track",
+      ...this.#present(),
+      ...this.#free(host.free_gpus, host.gpus),
+      ...host.outages.map((outage) => this.#item(make("span", "outage", outage.reason || "Outage"), outage, "outage")),
+      ...[...lanes].map(([bar, lane]) => this.#bar(bar, lane)),
+    );
+    if (!host.closed) Object.assign(track.dataset, { host: host.name, gpus: host.gpus });
+    return track;
+  }
+
+  #bar(bar, lane) {
+    const { kind, id, name, user, project, own } = bar.tenant;
+    const size = bar.whole_host ? "whole host" : bar.gpus ? counted(bar.gpus, "GPU") : bar.cores ? counted(bar.cores, "core") : "";
+    const label = make("b", "", name ?? STRANGERS[kind] ?? "Taken");
+    const element = make(id ? "a" : "span", `bar ${own ? "own" : id ? "known" : "taken"}`, label, size && ` · ${size}`);
+    if (id) element.href = `${kind}s/${encodeURIComponent(id)}`;
+    element.classList.toggle("degraded", Boolean(bar.degraded));
+    element.style.setProperty("--in-lane", lane);
+    return this.#item(element, bar, own ? "yours" : id && `${user} in ${project}`, bar.degraded && "degraded");
+  }
+
+  #item(element, window, ...notes) {
+    const endless = window.end - this.now > 1000 * 365 * DAY;
+    const times = `${timeText(window.start)} – ${endless ? "no end" : timeText(window.end)}`;
+    element.title = [element.textContent, times, ...notes].filter(Boolean).join("\n");
+    return place(element, this.period, window);
+  }
+
+  #free(steps, gpus) {
+    if (!gpus) return [];
+    return spansOf(steps, this.period, MOST_SPANS).map((span) => {
+      const room = this.period.share(span.end) - this.period.share(span.start);
+      const digits = String(span.free);
+      const element = make("span", "free", room > 0.07 ? `${digits} free` : room > 0.008 * (digits.length + 1) && digits);
+      element.title = `${span.free} of ${counted(gpus, "GPU")} free from ${timeText(span.start)}`;
+      element.style.setProperty("--share", span.free / gpus);
+      return place(element, this.period, span);
+    });
+  }
+
+  #present() {
+    const { period, now } = this;
+    const line = period.start <= now && now < period.end && place(make("i", "now"), period, { start: now, end: now });
+    return [place(make("i", "past"), period, { start: period.start, end: now }), line];
+  }
+}

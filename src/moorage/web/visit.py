@@ -1,0 +1,90 @@
+"""What a page is handed: the site, who is looking, and the ways to answer them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from moorage.core.errors import MoorageError, Unauthenticated
+from moorage.services import access
+from moorage.services.access import Caller
+from moorage.services.site import Site
+from moorage.web import cookies, forms
+from moorage.web.markup import link, templates
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    caller: Caller | None
+    form: forms.Fields = field(default_factory=dict, repr=False)
+    problem: MoorageError | None = None
+
+    @property
+    def site(self) -> Site:
+        site: Site = self.request.app.state.site
+        return site
+
+    @property
+    def base_url(self) -> str:
+        """The public URL if one is set, else the address that the browser used."""
+        scheme = "https" if cookies.is_https(self.request) else "http"
+        return self.site.url if self.site.url_is_public else f"{scheme}://{self.request.url.netloc}"
+
+    def refused(self, problem: MoorageError) -> Self:
+        return replace(self, problem=problem)
+
+    def render(self, template: str, **values: object) -> Response:
+        cookie = cookies.read(self.request)
+        common = {
+            "me": self.caller,
+            "proof": cookie.proof if cookie else "",
+            "form": self.form,
+            "problem": self.problem,
+            "done": self.request.query_params.get("done"),
+            "now": int(self.site.store.clock()),
+        }
+        page = templates.get_template(f"{template}.html").render(common | values)
+        return HTMLResponse(page, self.problem.status if self.problem else 200)
+
+    def attempt(self, change: Callable[[], Response], page: Callable[[Self], Response]) -> Response:
+        """A refusal shows the form's own page again, with the cause and with what was typed."""
+        try:
+            return change()
+        except MoorageError as problem:
+            return page(self.refused(problem))
+
+
+@dataclass(frozen=True)
+class UserVisit(Visit):
+    caller: Caller
+
+
+def see(*parts: str, done: str | None = None) -> Response:
+    """After a change, so that reloading does not repeat it. `done` names a sentence in the layout."""
+    return RedirectResponse(link(*parts, done=done), 303)
+
+
+def arrive(request: Request) -> Visit:
+    with suppress(Unauthenticated):
+        return _look(request)
+    return Visit(request, None)
+
+
+def _look(request: Request) -> UserVisit:
+    cookie = cookies.read(request)
+    return UserVisit(request, access.authenticate(request.app.state.site, cookie.secret if cookie else None))
+
+
+Anyone = Annotated[Visit, Depends(arrive)]
+Looking = Annotated[UserVisit, Depends(_look)]
+
+
+async def _submit(visit: Looking) -> UserVisit:
+    return replace(visit, form=await forms.read(visit.request))
+
+
+Submitting = Annotated[UserVisit, Depends(_submit)]

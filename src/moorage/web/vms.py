@@ -1,0 +1,39 @@
+"""One VM: how to reach it, its console, and its power."""
+
+import shlex
+from functools import partial
+
+from fastapi import APIRouter, Response
+
+from moorage.services import consoles, vms
+from moorage.web.visit import Looking, Submitting, see
+
+router = APIRouter(prefix="/vms")
+
+
+@router.get("/{name}")
+def show_vm(visit: Looking, name: str) -> Response:
+    vm = vms.show_vm(visit.site, visit.caller, name)
+    return visit.render(
+        "vm",
+        vm=vm,
+        ssh_command=shlex.join(["ssh", f"{vm.login_user}@{vm.address}"]) if vm.address else None,
+        console=consoles.show_console(visit.site, visit.caller, vm.id).text,
+    )
+
+
+@router.post("/{name}/delete")
+def delete_vm(visit: Submitting, name: str) -> Response:
+    def delete() -> Response:
+        vms.delete_vm(visit.site, visit.caller, name)
+        return see("leases", done="vm_deleted")
+
+    return visit.attempt(delete, partial(show_vm, name=name))
+
+
+@router.post("/{name}/{action}")
+def switch_vm(visit: Submitting, name: str, action: vms.Action) -> Response:
+    def switch() -> Response:
+        return see("vms", vms.power(visit.site, visit.caller, name, action).id, done=f"vm_{action}")
+
+    return visit.attempt(switch, partial(show_vm, name=name))
