@@ -56,13 +56,14 @@ def lists(cpus):
 def declare(lab, *definitions, deleting=(), keep=True):
     """What `apply` does. Returns the plans by host."""
     with lab.site.store.write("admin") as tx, tx.attempt(keep=keep):
+        before = tx.fleet
         for each in definitions:
             (profiles.put_profile if isinstance(each, Profile) else profiles.put_declaration)(tx, each)
         for each in deleting:
             (profiles.delete_profile if isinstance(each, Profile) else profiles.delete_declaration)(
                 tx, each.name
             )
-        return {plan.host: plan for plan in profiles.settle(lab.site, tx)}
+        return {plan.host: plan for plan in profiles.settle(lab.site, tx, before)}
 
 
 def cpus_of(lab, host):

@@ -15,7 +15,7 @@ from moorage.core.inventory import Inventory
 from moorage.core.pools import Amounts, Resource, added
 from moorage.core.profiles import MemoryFunction, Part, Settings
 from moorage.core.sizes import size_text
-from moorage.core.topology import Machine
+from moorage.core.topology import Core, Machine
 from moorage.core.words import counted, listed
 
 
@@ -57,7 +57,11 @@ def _core_misfits(machine: Machine, counts: Counts, nodes: Sequence[int]) -> Ite
                 "Counts are of physical cores, and a node keeps 1 for platform unless the profile says otherwise.",
             )
     if not any(left):
-        yield Invalid("profile.no_application", "no core would be left for application", "Lower one count.")
+        yield Invalid(
+            "profile.no_application",
+            "no core would be left for application",
+            "Lower one count. A node may be used up, but as in StarlingX the host keeps one such core.",
+        )
     if not any(use is CpuFunction.PLATFORM for _, use in counts):
         yield Invalid("profile.no_platform", "no core would be left for platform", "Give it at least one.")
 
@@ -93,10 +97,22 @@ def goal(host: Host, applied: Division, settings: Settings, originals: Sequence[
 
 def _with_cores(host: Host, applied: Division, settings: Settings) -> Division:
     """If the held cores leave no way to deal the others, the cores as they will be once the host is idle."""
-    machine, counts = host.inventory.machine, _counts(host.inventory.machine, settings)
+    counts = _counts(host.inventory.machine, settings)
+    return _dealt(host.inventory, applied, frozenset(counts.items()), frozenset(held_cores(host).items()))
+
+
+@lru_cache(maxsize=1024)
+def _dealt(
+    inventory: Inventory,
+    applied: Division,
+    wanted: frozenset[tuple[tuple[int | None, CpuFunction], int]],
+    held: frozenset[tuple[Core, CpuFunction]],
+) -> Division:
+    """Alike hosts are dealt once."""
+    machine, counts = inventory.machine, dict(wanted)
     if allotment.counts_of(allotment.allot(machine, applied).cores) == counts:
         return applied
-    dealt = allotment.deal(machine, counts, held_cores(host))
+    dealt = allotment.deal(machine, counts, dict(held))
     if allotment.counts_of(dealt) != counts:
         dealt = allotment.deal(machine, counts, {})
     return allotment.with_functions(applied, machine, dealt)
@@ -104,6 +120,8 @@ def _with_cores(host: Host, applied: Division, settings: Settings) -> Division:
 
 def held_cores(host: Host) -> Functions:
     """Those bound to claims, and all the shared cores of a node over which a guest's vCPUs float."""
+    if not host.claims:
+        return {}
     inventory = host.inventory
     floating = {
         pool.node
@@ -158,8 +176,13 @@ def hindrance(host: Host, ceilings: Amounts, now: Instant) -> Hindrance | None:
     return Hindrance(claims, until) if claims else None
 
 
+@lru_cache(maxsize=1024)
+def _default_counts(machine: Machine) -> Counts:
+    return allotment.counts_of(allotment.default_functions(machine))
+
+
 def _counts(machine: Machine, settings: Settings) -> Counts:
-    counts = dict(allotment.counts_of(allotment.default_functions(machine)))
+    counts = dict(_default_counts(machine))
     for node, functions in (settings.processors or {}).items():
         counts |= {(node, use): n for use, n in functions.items() if use is not CpuFunction.APPLICATION}
     return {key: count for key, count in counts.items() if count > 0}

@@ -94,11 +94,14 @@ class Declaration:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    kind: Literal["profile", "host"]
+    kind: Literal["profile", "host", "devices", "site"]
+    """With `name`, the declaration that is at fault. The last two are device rules of one host, or of all."""
     name: str
     code: str
     message: str
     hint: str
+    rule: int | None = None
+    """The position of the device rule, if it is about one."""
 
 
 @dataclass(frozen=True, slots=True)

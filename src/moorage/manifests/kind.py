@@ -1,9 +1,10 @@
 """The two things that extend `apply`: a kind of thing to declare, and a format to declare things in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from moorage.core.host import Host
 from moorage.manifests.documents import Document, Path, Place
 from moorage.manifests.problems import Findings
 from moorage.manifests.validation import Spec
@@ -31,7 +32,7 @@ class Kind(Generic[S]):
     remove: Callable[["Work", "Declaration[S]"], None]
     """Called only for one that exists."""
     finish: Sequence[Callable[["Work"], None]] = ()
-    """What needs all declarations to be in. A step that several kinds share runs once."""
+    """What needs all of this kind to be in. A step that several kinds share waits for the last of them."""
     names: Any = Name
     """The type of `metadata.name`."""
 
@@ -81,6 +82,9 @@ class Work(Transaction):
     declared: dict[tuple[str, str], Declaration[Any]] = field(default_factory=dict)
     """By the names of the kind and of the thing."""
     removed: set[tuple[str, str]] = field(default_factory=set)
+    settled: dict[int, Host] = field(default_factory=dict)
+    """The hosts as they were when their profiles and device rules were last settled in this run."""
+    _unfinished: dict[Callable[["Work"], None], None] = field(default_factory=dict)
 
     def put(self, declaration: Declaration[S]) -> None:
         """A kind whose things contain others may call this, and `remove`, for each of them."""
@@ -94,9 +98,17 @@ class Work(Transaction):
             with self.findings.at(declaration.place()), self.tx.attempt():
                 declaration.kind.remove(self, declaration)
 
+    def finish(self, coming: Collection[Kind[Any]]) -> None:
+        """Run the steps that are due, in order, up to the first that a kind still to come shares."""
+        awaited = {step for kind in coming for step in kind.finish}
+        while (step := next(iter(self._unfinished), None)) and step not in awaited:
+            del self._unfinished[step]
+            step(self)
+
     def _present(self, declaration: Declaration[S]) -> object:
         kind = declaration.kind
         self.declared[kind.name, declaration.name] = declaration
+        self._unfinished.update(dict.fromkeys(kind.finish))
         if kind not in self.before:
             self.before[kind] = kind.current(self.tx)
         return self.before[kind].get(declaration.name)

@@ -1,7 +1,8 @@
 """Planning, applying and exporting."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import JsonValue
@@ -10,7 +11,7 @@ from pydantic_core import to_json
 from moorage.core.errors import Conflict
 from moorage.manifests import reading
 from moorage.manifests.formats import native
-from moorage.manifests.kind import Work
+from moorage.manifests.kind import Declaration, Kind, Work
 from moorage.manifests.problems import Findings
 from moorage.manifests.registry import KINDS
 from moorage.manifests.validation import Spec
@@ -46,10 +47,7 @@ def _run(
     wanted = reading.read(submission, findings)
     with declarations.writing(site, caller, preview=not commit) as transaction:
         work = Work(**vars(transaction), findings=findings)
-        for declaration in reversed(wanted) if submission.delete else wanted:
-            (work.remove if submission.delete else work.put)(declaration)
-        for finish in dict.fromkeys(step for kind in KINDS if kind in work.before for step in kind.finish):
-            finish(work)
+        _carry_out(work, wanted, delete=submission.delete)
         findings.require_none()
         plan = _plan(work)
         if confirmed is not None and confirmed != plan.digest:
@@ -59,6 +57,17 @@ def _run(
                 "Nothing was changed. Run the command again to see the new plan.",
             )
         return plan
+
+
+def _carry_out(work: Work, wanted: Sequence[Declaration[Any]], *, delete: bool) -> None:
+    """Kind by kind, so that whatever books hardware finds the hosts as the same files make them."""
+    by_kind: dict[Kind[Any], list[Declaration[Any]]] = defaultdict(list)
+    for declaration in reversed(wanted) if delete else wanted:
+        by_kind[declaration.kind].append(declaration)
+    for kind in list(by_kind):
+        for declaration in by_kind.pop(kind):
+            (work.remove if delete else work.put)(declaration)
+        work.finish(coming=by_kind)
 
 
 def _plan(work: Work) -> Plan:

@@ -1,16 +1,17 @@
 """Defining profiles and declaring hosts. Within one write, put and delete in any order, and then `settle`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Literal
 
 from moorage.core import goals, rollout
 from moorage.core.errors import Invalid, not_found
+from moorage.core.host import Fleet, Host
 from moorage.core.profiles import Catalog, Declaration, Part, Problem, Profile, merged
 from moorage.core.rollout import Stage, Standing
 from moorage.core.words import listed
-from moorage.services import repairs, sync, tuning
+from moorage.services import device_policy, repairs, sync, tuning
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
@@ -88,30 +89,41 @@ def _impose(tx: Writer, old: Declaration | None, new: Declaration) -> bool:
     return now != was
 
 
-def settle(site: Site, tx: Writer) -> list[wire.HostPlan]:
-    """Check all that was put and deleted, and set the hosts on their way. Lists those whose wishes changed."""
+def settle(site: Site, tx: Writer, before: Fleet) -> list[wire.HostPlan]:
+    """Check all that was put and deleted, device rules too, and set the hosts on their way.
+
+    `before` is the fleet ahead of the first of those changes. Lists the hosts whose wishes changed.
+    """
     catalog = tuning.load_catalog(tx)
     problems = list(catalog.problems())
     faulty = {problem.name for problem in problems if problem.kind == "profile"}
     usable = {name: replace(p, where=None) if name in faulty else p for name, p in catalog.profiles.items()}
-    records = hosts.find(tx, removed=False)
-    changed = _rewished(tx, replace(catalog, profiles=usable), records)
-    _refuse([*problems, *_misfits(tx, catalog, changed)])
+    records = {record.id: record for record in hosts.find(tx, removed=False)}
+    catalog, fleet = replace(catalog, profiles=usable), tx.fleet
+    changed = _rewished(tx, catalog, list(records.values()))
+    for standing in changed.values():
+        device_policy.inherit(tx, fleet[standing.host_id], standing.settings)
+    reruled = device_policy.under_new_rules(tx, before.values())
+    _refuse([*problems, *_misfits(tx, catalog, list(changed.values())), *_conflicts(tx, catalog, reruled)])
 
     # Every host shrinks before any lease moves, so that none moves to a host which it must leave again.
-    for standing in changed:
-        tuning.advance(tx, catalog, standing.host_id, may_start=False)
-    _refuse(list(_hand_down_device_rules(site, tx, catalog, changed)))
-    moves = {s.host_id: repairs.repair(site, tx, s.host_id) for s in changed}
-    for record in records:
-        if record.revision == tx.revision and record.id not in moves:
-            repairs.repair(site, tx, record.id)  # Its mode or properties changed.
-    before = {record.id: record for record in records}
-    plans = []
-    for host_id, affected in moves.items():
-        tuning.advance(tx, catalog, host_id, may_start=tuning.free_turns(site, tx) > 0)
-        plans.append(_plan(tx, before[host_id], affected))
-    return plans
+    tuning.advance(tx, catalog, changed, may_start=False)
+    device_policy.take_effect(site, tx, reruled)
+    busy = [host.id for host in tx.fleet.values() if host.revision == tx.revision and host.claims]
+    moves = {host_id: repairs.repair(site, tx, host_id) for host_id in sorted(busy)}
+    _start_rollout(site, tx, catalog, sorted(changed), moves)
+    states = tuning.states_of(tx, changed)
+    return [_plan(tx, records[host_id], states[host_id], moves.get(host_id, ())) for host_id in changed]
+
+
+def _start_rollout(
+    site: Site, tx: Writer, catalog: Catalog, host_ids: Sequence[int], repaired: Mapping[int, object]
+) -> None:
+    """Without a turn, only a host that leases may have left can go any further."""
+    turns = tuning.free_turns(site, tx)
+    for host_id in host_ids:
+        if (turns or host_id in repaired) and tuning.advance(tx, catalog, [host_id], may_start=turns > 0):
+            turns = tuning.free_turns(site, tx)
 
 
 def _refuse(problems: Sequence[Problem]) -> None:
@@ -124,29 +136,47 @@ def _refuse(problems: Sequence[Problem]) -> None:
         )
 
 
-def _hand_down_device_rules(
-    site: Site, tx: Writer, catalog: Catalog, changed: Sequence[Standing]
-) -> Iterator[Problem]:
-    for standing in changed:
-        try:
-            tuning.hand_down_device_rules(site, tx, standing, strict=True)
-        except Invalid as fault:
-            name = tx.fleet[standing.host_id].name
-            givers = (p for p in reversed(standing.profiles) if catalog.profiles[p].settings.device_rules)
-            giver = next(givers, None)
-            yield Problem(
-                "profile" if giver else "host", giver or name, fault.code, fault.message, fault.hint
-            )
+def _conflicts(db: Reader, catalog: Catalog, reruled: Sequence[Host]) -> list[Problem]:
+    """Each faulty rule once. Old rules that a deletion uncovers are not refused: they only withhold devices."""
+    found: dict[object, Problem] = {}
+    for old in reruled:
+        host = db.fleet[old.id]
+        for conflict in host.inventory.card_choice.conflicts:
+            if source := _new_source(db, catalog, old, host):
+                message = f"On {host.name}, {conflict.reason}."
+                problem = Problem(*source, "device.conflict", message, conflict.remedy, conflict.rule)
+                found.setdefault((source, conflict.rule), problem)
+    return list(found.values())
 
 
-def _rewished(db: Reader, catalog: Catalog, records: Sequence[HostRecord]) -> list[Standing]:
+def _new_source(
+    db: Reader, catalog: Catalog, old: Host, host: Host
+) -> tuple[Literal["profile", "host", "devices", "site"], str] | None:
+    """The declaration whose device rules hold on the host, if they are new to it."""
+    was, now = old.devices, host.devices
+    if now.own.rules is not None:
+        return ("devices", host.name) if now.own.rules != was.own.rules else None
+    if now.inherited.rules is None:
+        return ("site", "site") if now.site.rules != was.site.rules else None
+    if now.inherited.rules == was.inherited.rules:
+        return None
+    declared = catalog.declarations.get(host.name) or Declaration(host.name)
+    if declared.overrides.device_rules is not None:
+        return "host", host.name
+    names, _ = tuning.wishes(db, catalog, hosts.get(db, host.id))
+    return "profile", next(
+        n for n in reversed(names) if catalog.profiles[n].settings.device_rules is not None
+    )
+
+
+def _rewished(db: Reader, catalog: Catalog, records: Sequence[HostRecord]) -> dict[int, Standing]:
     known = {standing.host_id: standing for standing in standings.find(db)}
-    changed = []
+    changed = {}
     for record in records:
         old = known.get(record.id) or Standing(record.id)
         names, settings = tuning.wishes(db, catalog, record)
         if (names, settings) != (old.profiles, old.settings):
-            changed.append(replace(old, profiles=names, settings=settings))
+            changed[record.id] = replace(old, profiles=names, settings=settings)
     return changed
 
 
@@ -167,8 +197,10 @@ def _misfits(db: Reader, catalog: Catalog, changed: Sequence[Standing]) -> Itera
         yield Problem(kind, name, code, f"{subject}: {message}.", hint)
 
 
-def _plan(db: Reader, before: HostRecord, affected: Sequence[repairs.Affected]) -> wire.HostPlan:
-    host, state = db.fleet[before.id], tuning.state_of(db, before.id)
+def _plan(
+    db: Reader, before: HostRecord, state: tuning.State, affected: Sequence[repairs.Affected]
+) -> wire.HostPlan:
+    host = sync.as_used(db, db.fleet[before.id])
     status = sync.describe(db, host, state.record, state.standing)
     untouched = status.stage in (Stage.READ_ONLY, Stage.HELD)
     wanted = before.division if untouched else sync.wanted_division(host, state.record, state.standing)
@@ -206,6 +238,12 @@ def _verdict(status: wire.Sync, moved: Sequence[wire.Move], *, down: bool) -> tu
         moves = listed([f"{move.lease} to {move.to}" for move in moved])
         return "applies_after_moves", f"Applies after moving {moves}{', once the host is back' * later}."
     return "applies_now", status.summary if later else "Applies now."
+
+
+def matching_nothing(db: Reader) -> list[Profile]:
+    """The profiles with a filter that reach no host."""
+    reached = {name for standing in standings.find(db) for name in standing.profiles}
+    return [profile for profile in all_profiles(db) if profile.where and profile.name not in reached]
 
 
 def list_profiles(site: Site, caller: Caller) -> list[wire.Profile]:

@@ -1,12 +1,14 @@
 """Saying how a host stands with its profiles."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from moorage.core import goals, renumbering, rollout
 from moorage.core.allotment import Division
 from moorage.core.claims import Claim
 from moorage.core.clock import FOREVER, iso
 from moorage.core.host import Host
+from moorage.core.pools import Pool, Resource
 from moorage.core.rollout import Stage, Standing
 from moorage.core.words import counted, listed
 from moorage.services.access import Caller
@@ -27,6 +29,22 @@ def status(db: Reader, caller: Caller, host: Host, record: HostRecord) -> wire.S
     return describe(db, host, record, standing, naming=caller.is_admin)
 
 
+def as_used(db: Reader, host: Host) -> Host:
+    """For a change of profile to judge. An emulator on shared cores claims none, yet they cannot be taken from it."""
+    if not (host.claims and host.inventory.shared_cores):
+        return host
+    seats = {claim.id: claim for claim in host.claims}
+    for vm in vms.find(db, host_id=host.id):
+        if vm.layout and vm.seat_id in seats:
+            used = (
+                c for c in host.inventory.shared_cores if not set(c.cpus).isdisjoint(vm.layout.emulator_cpus)
+            )
+            floating = {Pool(Resource.SHARED_VCPUS, core.node): 1 for core in used}
+            seat = seats[vm.seat_id]
+            seats[seat.id] = replace(seat, amounts={**floating, **seat.amounts})
+    return replace(host, claims=tuple(seats.values()))
+
+
 def wanted_division(host: Host, record: HostRecord, standing: Standing) -> Division:
     if standing.needless or any(goals.misfits(host.inventory.machine, standing.settings)):
         return record.division
@@ -37,6 +55,7 @@ def describe(
     db: Reader, host: Host, record: HostRecord, standing: Standing, *, naming: bool = True
 ) -> wire.Sync:
     """Without `naming`, leases are counted and not named."""
+    host = as_used(db, host)
     stage = Stage.HELD if record.arrived else standing.stage
     wanted, answer = wanted_division(host, record, standing), standing.answer
     differences = list(rollout.differences(host.inventory, record.division, wanted))

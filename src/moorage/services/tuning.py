@@ -1,13 +1,13 @@
 """Keeping each host as its profiles want it: compare, and write only what differs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from moorage.core import rollout
 from moorage.core.allotment import PagePool
 from moorage.core.inventory import Inventory
-from moorage.core.profiles import Catalog, Part, Settings
+from moorage.core.profiles import Catalog, Settings
 from moorage.core.rollout import Finding, Stage, Standing
 from moorage.core.topology import Machine
 from moorage.services import device_policy, ledger, repairs, sync
@@ -33,6 +33,11 @@ def load_catalog(db: Reader, *host_names: str) -> Catalog:
 
 def state_of(db: Reader, host_id: int) -> State:
     return State(hosts.get(db, host_id), standings.first(db, host_id=host_id) or Standing(host_id))
+
+
+def states_of(db: Reader, host_ids: Collection[int]) -> dict[int, State]:
+    known = standings.by_key(db, host_ids)
+    return {r.id: State(r, known.get(r.id) or Standing(r.id)) for r in hosts.find(db, id=set(host_ids))}
 
 
 def wishes(db: Reader, catalog: Catalog, record: HostRecord) -> tuple[tuple[str, ...], Settings]:
@@ -61,7 +66,7 @@ def next_state(db: Reader, catalog: Catalog, old: State, *, may_start: bool) -> 
     if standing.needless and old.standing.needless:
         return State(record, standing)
     turn = rollout.Turn(db.now, db.revision, may_start, record.agent.read_only)
-    division, standing = rollout.step(db.fleet[record.id], record.division, standing, turn)
+    division, standing = rollout.step(sync.as_used(db, db.fleet[record.id]), record.division, standing, turn)
     return State(replace(record, division=division), Standing(record.id) if standing.needless else standing)
 
 
@@ -73,20 +78,21 @@ def _cordoned(old: State, settings: Settings) -> bool:
     return old.record.cordoned and was in (settings.locked, False)
 
 
-def advance(tx: Writer, catalog: Catalog, host_id: int, *, may_start: bool) -> bool:
-    """One step, which moves no lease. Returns whether anything changed."""
-    old = state_of(tx, host_id)
-    new = next_state(tx, catalog, old, may_start=may_start)
-    if new == old:
+def advance(tx: Writer, catalog: Catalog, host_ids: Collection[int], *, may_start: bool) -> bool:
+    """One step for each host, which moves no lease. Returns whether anything changed."""
+    olds = states_of(tx, host_ids).values()
+    steps = [(old, new) for old in olds if (new := next_state(tx, catalog, old, may_start=may_start)) != old]
+    if not steps:
         return False
-    hosts.save(tx, new.record)
-    standings.delete(tx, host_id=host_id)
-    if not new.standing.needless:
-        standings.add(tx, new.standing)
-    tx.touch(host_id)
-    if new.record.division != old.record.division:
-        ledger.recount(tx, host_id)
-    _record(tx, old, new)
+    ids = [new.record.id for _, new in steps]
+    hosts.save(tx, *(new.record for _, new in steps))
+    standings.delete(tx, host_id=ids)
+    standings.add(tx, *(new.standing for _, new in steps if not new.standing.needless))
+    tx.touch(*ids)
+    for old, new in steps:
+        if new.record.division != old.record.division:
+            ledger.recount(tx, new.record.id)
+        _record(tx, old, new)
     return True
 
 
@@ -110,19 +116,16 @@ def reconcile(site: Site, tx: Writer, host_id: int, *, out_of_turn: bool = False
     """Step, move what is in the way, and step again, as that may have cleared it."""
     catalog = load_catalog(tx, tx.fleet[host_id].name)
     may_start = out_of_turn or free_turns(site, tx) > 0
-    changed = advance(tx, catalog, host_id, may_start=may_start)
+    changed = advance(tx, catalog, [host_id], may_start=may_start)
     if not changed and not rollout.in_the_way(tx.fleet[host_id], tx.now):
         return []
-    hand_down_device_rules(site, tx, state_of(tx, host_id).standing, strict=False)
+    # Device rules change only what is offered, so they neither wait nor take a turn.
+    host = tx.fleet[host_id]
+    device_policy.inherit(tx, host, state_of(tx, host_id).standing.settings)
+    device_policy.take_effect(site, tx, device_policy.under_new_rules(tx, [host]))
     affected = repairs.repair(site, tx, host_id)
-    advance(tx, catalog, host_id, may_start=may_start)
+    advance(tx, catalog, [host_id], may_start=may_start)
     return affected
-
-
-def hand_down_device_rules(site: Site, tx: Writer, standing: Standing, *, strict: bool) -> None:
-    """They change only what is offered, so they neither wait nor take a turn."""
-    policy, rules_on = standing.settings.device_policy, standing.settings.manages(Part.DEVICES)
-    device_policy.inherit(site, tx, standing.host_id, policy, rules_on=rules_on, strict=strict)
 
 
 def desired(db: Reader, record: HostRecord) -> Tuning | None:

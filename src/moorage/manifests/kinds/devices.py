@@ -12,8 +12,8 @@ from moorage.core.errors import Invalid, did_you_mean, not_found
 from moorage.core.host import Host
 from moorage.core.inventory import Inventory
 from moorage.core.words import listed
-from moorage.manifests.documents import Place
 from moorage.manifests.kind import Declaration, Kind, Work
+from moorage.manifests.settling import settle
 from moorage.manifests.validation import Spec
 from moorage.services import device_policy
 from moorage.services.declarations import Reader
@@ -86,20 +86,11 @@ def _target(declared: Declaration[DevicesSpec]) -> str:
 
 def _put(work: Work, declared: Declaration[DevicesSpec]) -> None:
     wishes = DeviceWishes(rules_of(declared.spec.device_spec), declared.spec.report_in_placement)
-    try:
-        with work.tx.attempt():
-            device_policy.declare(work.site, work.tx, _target(declared), wishes)
-    except Invalid as error:
-        place = _place_of(declared, int(str(error.details.get("rule", 0))))
-        work.findings.refuse(place, error.code, error.message, error.hint)
+    device_policy.declare(work.tx, _target(declared), wishes)
 
 
 def _remove(work: Work, declared: Declaration[DevicesSpec]) -> None:
-    device_policy.declare(work.site, work.tx, _target(declared), NO_WISHES)
-
-
-def _place_of(declared: Declaration[DevicesSpec], rule: int) -> Place:
-    return declared.place("spec", "deviceSpec", rule)
+    device_policy.declare(work.tx, _target(declared), NO_WISHES)
 
 
 def _explain(work: Work) -> None:
@@ -131,7 +122,7 @@ def _explain_rules(work: Work, declared: Declaration[DevicesSpec], hosts: Sequen
         why = "other rules come first there, or a profile turns them off"
         work.findings.warn(declared.place(), f"These rules do not hold on {listed(others)}: {why}.")
     for position in range(len(rules)):
-        place = _place_of(declared, position)
+        place = declared.place("spec", "deviceSpec", position)
         takings = [
             f"{place}: rule {position + 1} takes {listed(taken, MOST_NAMED)} on {listed(names)}."
             for inventory, names in alike.items()
@@ -157,5 +148,7 @@ def _loses_gpus(inventory: Inventory) -> bool:
     return bool(gpus) and gpus.isdisjoint(inventory.card_choice.taken_by)
 
 
-KIND = Kind("Devices", DevicesSpec, _of_hosts, _put, _remove, (_explain,), names=HostName)
-SITE_KIND = Kind("SiteDevices", DevicesSpec, _of_site, _put, _remove, (_explain,), names=Literal["site"])
+KIND = Kind("Devices", DevicesSpec, _of_hosts, _put, _remove, (settle, _explain), names=HostName)
+SITE_KIND = Kind(
+    "SiteDevices", DevicesSpec, _of_site, _put, _remove, (settle, _explain), names=Literal["site"]
+)

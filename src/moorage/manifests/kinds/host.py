@@ -4,7 +4,7 @@ from moorage.core import profiles as model
 from moorage.core.host import Mode
 from moorage.manifests.host_settings import HostSettings, Labels
 from moorage.manifests.kind import Declaration, Kind, Work
-from moorage.manifests.kinds.profile import settle
+from moorage.manifests.settling import settle
 from moorage.manifests.validation import Spec, nearest
 from moorage.services import host_changes, profiles
 from moorage.services.declarations import Reader, enrolled_hosts

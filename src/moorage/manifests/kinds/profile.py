@@ -1,20 +1,16 @@
-"""Profiles, and what they and hosts have in common: neither can be judged until all are in."""
+"""Profiles."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from moorage.core.errors import Invalid, NotFound
 from moorage.core.profiles import Profile
-from moorage.manifests.documents import Place
 from moorage.manifests.host_settings import HostSettings
 from moorage.manifests.kind import Declaration, Kind, Work
+from moorage.manifests.settling import settle
 from moorage.services import profiles
 from moorage.services.declarations import Reader
 from moorage.wire.base import Name
-
-_STORED = Place("(already stored)")
-_FIELDS_AT_FAULT = {"profile.cycle": ("base",), "profile.not_found": ("base", "profile")}
 
 
 class ProfileSpec(HostSettings):
@@ -44,25 +40,16 @@ def _remove(work: Work, declared: Declaration[ProfileSpec]) -> None:
     profiles.delete_profile(work.tx, declared.name)
 
 
-def settle(work: Work) -> None:
-    try:
-        work.hosts.extend(profiles.settle(work.site, work.tx))
-    except Invalid as refusal:
-        if not isinstance(problems := refusal.details.get("problems"), list):
-            raise
-        for problem in problems:
-            kind = NotFound if problem["code"].endswith("not_found") else Invalid
-            work.findings.refuse_for(
-                _place(work, problem), kind(problem["code"], problem["message"], problem["hint"])
+def _warn_of_idle(work: Work) -> None:
+    """A misspelt property in a filter would otherwise pass unnoticed."""
+    if work.findings.problems or not work.tx.fleet:
+        return
+    for idle in profiles.matching_nothing(work.tx):
+        if declared := work.declared.get((KIND.name, idle.name)):
+            message = (
+                f"the filter of profile '{idle.name}' matches no host by its own or discovered properties"
             )
+            work.findings.warn(declared.place("spec", "where"), message)
 
 
-def _place(work: Work, problem: dict[str, str]) -> Place:
-    declared = work.declared.get((problem["kind"].capitalize(), problem["name"]))
-    if declared is None:
-        return _STORED
-    fields = (f for f in _FIELDS_AT_FAULT.get(problem["code"], ()) if declared.document.get("spec", f))
-    return declared.place("spec", next(fields, ""))
-
-
-KIND = Kind("Profile", ProfileSpec, _current, _put, _remove, (settle,))
+KIND = Kind("Profile", ProfileSpec, _current, _put, _remove, (settle, _warn_of_idle))
