@@ -82,12 +82,11 @@ def test_a_script_needs_yes_to_degrade_a_lease(lab, run):
     assert lab.lease("train")["degraded"]
 
 
-def test_a_script_needs_yes_to_delete(run):
+def test_a_script_deletes_what_it_names_without_yes(run):
     text = native("Project", "p")
     run("apply -f -", text)
-    error = json.loads(run("delete -f - --json", text)[1])["error"]
-    assert (error["code"], changes(error["plan"])) == ("plan.unconfirmed", [("delete", "Project", "p")])
-    assert json.loads(run("delete -f - --yes --json", text)[1])["committed"]
+    done = json.loads(run("delete -f - --json", text)[1])
+    assert (done["committed"], changes(done)) == (True, [("delete", "Project", "p")])
 
 
 @pytest.mark.parametrize(("answer", "projects"), [("y\n", ["admin", "p"]), ("n\n", ["admin"])])

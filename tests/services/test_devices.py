@@ -346,3 +346,39 @@ def test_an_unmanaged_device_is_passed_as_such(lab):
     lab.settle()
 
     assert [device["managed"] for device in lab.vm("a")["devices"]] == [False]
+
+
+def test_members_learn_no_private_model_from_devices_or_aliases(lab):
+    lab.add_host("h")
+    set_rules(lab, "h", {"vendor_id": "10de", "traits": "h100"})
+    set_alias(lab, "big", {"vendor_id": "10de", "product_id": "2330"})
+    ada = lab.add_user("ada", "vision")
+    lab.patch("/properties/gpu_model", private=True)
+
+    def named_to(person):
+        text = str([person.get("/devices"), person.get("/aliases")]).lower()
+        return [word for word in ("10de", "2330", "h100") if word in text]
+
+    assert (named_to(ada), named_to(lab)) == ([], ["10de", "2330", "h100"])
+    assert [(alias["name"], alias["devices"]) for alias in ada.get("/aliases")] == [("big", 8)]
+
+
+def test_a_refusal_says_when_a_one_time_card_is_the_cause(lab):
+    def remarks(**wish):
+        reasons = refusal(lab.book, "b", at(9, day=30), **wish).error["reasons"]
+        return [reason["message"] for reason in reasons if reason["code"] == "device.one_time_use"]
+
+    one_time_host(lab)
+    lab.book("a", at(10), gpus=1)
+    counted_on = (
+        "1 host: another booking counts on a device that is for one use. "
+        "It can be booked again once it has been used and cleaned."
+    )
+    assert remarks(gpus=1) == remarks(hosts=1) == [counted_on]
+    assert remarks(cores=999) == []
+
+    lab.jump_to(at(10))
+    lab.jump_to(at(12))
+    assert remarks(gpus=1) == [
+        "1 host: a used device waits to be cleaned. An administrator frees it with `moorage device clean`."
+    ]

@@ -76,7 +76,7 @@ def _pair(text: str) -> dict[str, str]:
 def _show(aliases: Sequence[Alias]) -> None:
     output.table(
         ["name", "means", "numa policy", "devices"],
-        [(a.name, " or ".join(map(_meaning, a.any_of)), a.numa_policy, a.devices) for a in aliases],
+        [(a.name, " or ".join(map(_meaning, a.any_of)) or None, a.numa_policy, a.devices) for a in aliases],
         empty="There are no aliases. `moorage alias set` adds one.",
     )
 

@@ -60,7 +60,8 @@ def _row(device: Device) -> Sequence[Cell]:
         device.host,
         device.address,
         device.model,
-        f"{device.vendor_id or '????'}:{device.product_id or '????'}",
+        (device.vendor_id or device.product_id)
+        and f"{device.vendor_id or '????'}:{device.product_id or '????'}",
         device.node,
         device.iommu_group,
         output.state(device.state),

@@ -49,7 +49,7 @@ def _run(
         work = Work(**vars(transaction), findings=findings)
         _carry_out(work, wanted, delete=submission.delete)
         findings.require_none()
-        plan = _plan(work)
+        plan = _plan(work, delete=submission.delete)
         if confirmed is not None and confirmed != plan.digest:
             raise Conflict(
                 "plan.stale",
@@ -70,7 +70,8 @@ def _carry_out(work: Work, wanted: Sequence[Declaration[Any]], *, delete: bool) 
         work.finish(coming=by_kind)
 
 
-def _plan(work: Work) -> Plan:
+def _plan(work: Work, *, delete: bool) -> Plan:
+    """What `delete` removes is what it was asked for, and so no loss that needs a second word."""
     changes = list(_changes(work))
     bookings = declarations.effects_on_bookings(work)
     return Plan(
@@ -80,7 +81,10 @@ def _plan(work: Work) -> Plan:
         hosts=work.hosts,
         bookings=bookings,
         uploads=work.uploads,
-        losses=[*(f"{c.kind} '{c.name}'" for c in changes if c.action == "delete"), *work.losses],
+        losses=[
+            *(f"{c.kind} '{c.name}'" for c in changes if c.action == "delete" and not delete),
+            *work.losses,
+        ],
         digest=hashlib.sha256(to_json([changes, work.hosts, bookings])).hexdigest(),
         committed=not work.preview,
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from moorage.core.aliases import Affinity, Alias, alias_of, selector_of
 from moorage.core.errors import Invalid, not_found
 from moorage.core.request import DeviceAsk
+from moorage.services import properties
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.devices import aliases
@@ -17,8 +18,12 @@ MOST_PER_REQUEST = 16
 
 
 def list_aliases(site: Site, caller: Caller) -> list[wire.Alias]:
+    """Ids and classes name a model as well as words do, so they are as private as it is."""
     with site.store.read() as db:
-        return _views(db, every(db))
+        views = _views(db, every(db))
+        if "gpu_model" in properties.hidden_from(db, caller):
+            return [view.model_copy(update={"any_of": []}) for view in views]
+        return views
 
 
 def set_alias(site: Site, caller: Caller, name: str, spec: wire.AliasSpec) -> wire.Alias:

@@ -10,7 +10,7 @@ from moorage.core.claims import Holder, Purpose
 from moorage.core.errors import Conflict, Invalid, NotFound, did_you_mean
 from moorage.core.host import Host
 from moorage.core.topology import Device
-from moorage.services import aliases, healing, ledger, repairs
+from moorage.services import aliases, healing, ledger, properties, repairs
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.site import Site
@@ -19,6 +19,15 @@ from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import vms
 from moorage.wire import devices as wire
+
+_NAMELESS: dict[str, object] = {
+    "model": None,
+    "vendor_id": None,
+    "product_id": None,
+    "resource_class": None,
+    "traits": [],
+}
+"""In place of all that can name a model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +134,7 @@ def _by_precedence(host: Host) -> Iterator[_Entry]:
 
 def _views(db: Reader, caller: Caller, entries: Sequence[_Entry]) -> list[wire.Device]:
     holders, known = _Holders(db, caller, entries), aliases.every(db)
+    veil = _NAMELESS if "gpu_model" in properties.hidden_from(db, caller) else {}
     return [
         wire.Device(
             id=f"{entry.host.id}/{entry.device.address}",
@@ -139,7 +149,7 @@ def _views(db: Reader, caller: Caller, entries: Sequence[_Entry]) -> list[wire.D
             state=entry.state,
             reason=entry.reason,
             holder=holders.of(entry),
-        ).model_copy(update=_card_fields(entry.card, known))
+        ).model_copy(update={**_card_fields(entry.card, known), **veil})
         for entry in entries
     ]
 

@@ -69,6 +69,7 @@ class AliasSpec(Order):
 class Alias(Reply):
     name: str
     any_of: list[Selector]
+    """Empty for members while the property `gpu_model` is private."""
     numa_policy: NumaPolicy
     devices: int
     """How many of the fleet's offered devices it accepts, free or not."""

@@ -1,6 +1,5 @@
 """A host as Nova would report it: CPU, memory and disk on a root, and a child for each card or PF."""
 
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +12,8 @@ from moorage.core.host import Host
 from moorage.core.inventory import SHARED_VCPUS_PER_THREAD
 from moorage.core.pools import Pool, added
 from moorage.core.providers import hardware
-from moorage.core.providers.model import NOBODY, Consumer, Origin, Provider, Resources, Stock
+from moorage.core.providers.model import NOBODY, Consumer, Origin, Provider, Resources, Stock, discovered_uuid
 
-_NAMESPACE = uuid.UUID("5d0c1f0e-7a53-4b6e-9c41-3f6d2a8b90e7")
 _CARD_TRAITS = frozenset({"COMPUTE_MANAGED_PCI_DEVICE", "OWNER_NOVA"})
 
 _ByClass = Mapping[str, Sequence[Card]]
@@ -30,7 +28,7 @@ class HostView:
 
 
 def provider_uuid(host: Host, address: str | None = None) -> str:
-    return str(uuid.uuid5(_NAMESPACE, f"{host.id}/{host.name}/{address or ''}"))
+    return discovered_uuid(host.id, host.name, address)
 
 
 def view(host: Host, edits: Mapping[str, Provider], terms: Terms) -> HostView:
@@ -72,6 +70,10 @@ def _root(host: Host, room: Counter[Pool], holders: Mapping[str, Consumer]) -> P
 def _child(host: Host, root: Provider, address: str, cards: _ByClass, free: Resources) -> Provider:
     traits = _CARD_TRAITS.union(*(card.kind.traits for many in cards.values() for card in many))
     reserved = hardware.spent_units(host).union(host.inventory.holdback.cards)
+    bound: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, many in cards.items():
+        for holder in filter(None, (host.bindings.get(card.unit) for card in many)):
+            bound[holder.claim_id][name] += 1
     return Provider(
         provider_uuid(host, address),
         f"{host.name}_{address.upper()}",
@@ -83,7 +85,7 @@ def _child(host: Host, root: Provider, address: str, cards: _ByClass, free: Reso
         },
         traits,
         used={name: sum(card.unit in host.bindings for card in many) for name, many in cards.items()},
-        origin=Origin(host.id, address, traits, free),
+        origin=Origin(host.id, address, traits, free, bound=dict(bound)),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from uuid import UUID, uuid5
 
 from moorage.core.clock import Instant
 
@@ -16,6 +17,12 @@ Resources = Mapping[str, int]
 """Amounts by resource class."""
 Allocations = Mapping[str, Resources]
 """By provider."""
+
+_NAMESPACE = UUID("5d0c1f0e-7a53-4b6e-9c41-3f6d2a8b90e7")
+
+
+def discovered_uuid(host_id: int, name: str, address: str | None) -> str:
+    return str(uuid5(_NAMESPACE, f"{host_id}/{name}/{address or ''}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +57,8 @@ class Origin:
     """What the calendar keeps free from now on for ever."""
     holders: Mapping[str, "Consumer"] = field(default_factory=dict)
     """On the host itself: the leases and VMs that hold anything in its tree."""
+    bound: Mapping[str, Resources] = field(default_factory=dict)
+    """On a card or physical function: what each claim holds of it, in the classes that the rules give now."""
 
 
 @dataclass(frozen=True)

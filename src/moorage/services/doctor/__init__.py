@@ -5,7 +5,7 @@ All that it takes on trust is what each host offers. Nothing is judged by latene
 """
 
 from moorage.services.access import Caller
-from moorage.services.doctor import amounts, layouts, records, units
+from moorage.services.doctor import allocations, amounts, layouts, records, units
 from moorage.services.doctor.books import read_books
 from moorage.services.site import Site
 from moorage.wire.audit import Verdict, Violation
@@ -21,6 +21,7 @@ _HOST_RULES = {
     "layouts.disjoint": layouts.overlaps,
     "layouts.own": layouts.trespasses,
     "layouts.aligned": layouts.misalignments,
+    "allocations": allocations.unbacked,
     "orphans": records.orphans,
 }
 

@@ -9,10 +9,12 @@ from moorage.core.claims import Claim, ClaimState
 from moorage.core.clock import Instant
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Unit
+from moorage.core.providers.model import discovered_uuid
 from moorage.store.claims import LIVE, BindingRecord, bindings, claims
-from moorage.store.hosts import OutageRecord, hosts, outages
+from moorage.store.hosts import HostRecord, OutageRecord, hosts, outages
 from moorage.store.leases import LIVE as OPEN
 from moorage.store.leases import LeaseRecord, ReservationRecord, leases, reservations
+from moorage.store.providers import AllocationRecord, allocations, consumers
 from moorage.store.transactions import Reader
 from moorage.store.vms import VmRecord, vms
 
@@ -33,6 +35,10 @@ class Page:
     outages: Sequence[OutageRecord]
     vms: Sequence[VmRecord]
     """Those that are here, and those that wait for a claim here."""
+    allocations: Mapping[str | None, Sequence[AllocationRecord]]
+    """By the address of the card or physical function, and under None those of the host itself."""
+    consumer_of: Mapping[str, str]
+    """By the id of a claim that backs allocations, on any host."""
 
     def units(self, claim: Claim) -> list[Unit]:
         return [Unit(row.kind, row.unit) for row in self.bindings if claim.id in (row.claim_id, row.child_id)]
@@ -56,6 +62,8 @@ def read_books(db: Reader) -> Books:
     bindings_on = _grouped(bindings.find(db), lambda row: row.host_id)
     outages_on = _grouped(outages.find(db), lambda outage: outage.host_id)
     vms_on = _grouped(guests, lambda vm: vm.host_id or seats[vm.seat_id].host_id)
+    rows_on = _grouped(allocations.find(db), lambda row: row.provider)
+    consumer_of = {key: consumer.uuid for consumer in consumers.find(db) for key in consumer.claim_ids}
     pages = [
         Page(
             host.name,
@@ -66,6 +74,10 @@ def read_books(db: Reader) -> Books:
             bindings_on[host.id],
             outages_on[host.id],
             vms_on[host.id],
+            _by_address(host, db.fleet[host.id].inventory, rows_on)
+            if rows_on and host.id in db.fleet
+            else {},
+            consumer_of,
         )
         for host in hosts.find(db)
     ]
@@ -82,6 +94,14 @@ def read_books(db: Reader) -> Books:
 
 def named(claim: Claim) -> str:
     return f"{claim.state} {claim.purpose} claim {claim.id}"
+
+
+def _by_address(
+    host: HostRecord, inventory: Inventory, rows_on: Mapping[str, list[AllocationRecord]]
+) -> dict[str | None, list[AllocationRecord]]:
+    present = (device.parent or device.address for device in inventory.machine.devices)
+    addresses = {None, *present, *(card.counts_on for card in inventory.card_choice.missing)}
+    return {a: rows for a in addresses if (rows := rows_on.get(discovered_uuid(host.id, host.name, a)))}
 
 
 def _grouped(rows: Iterable[T], key: Callable[[T], K]) -> Mapping[K, list[T]]:

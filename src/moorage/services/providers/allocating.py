@@ -51,10 +51,10 @@ def _carry_out(edit: Edit, orders: Sequence[Order], *, advance: bool = True) -> 
     tx = edit.tx
     known = {record.uuid: record for record in consumers_named(tx, [order.consumer for order in orders])}
     held = held_by(tx, known)
-    before = {uuid: shown(edit.forest, held[uuid]) for uuid in held}
+    before = {uuid: shown(edit.forest, known[uuid], held[uuid]) for uuid in held}
     for order in orders:
         _require_sound(edit, order, known.get(order.consumer))
-        if order.allocations and before.get(order.consumer) != held.get(order.consumer):
+        if order.allocations and held.get(order.consumer, {}).keys() - before.get(order.consumer, {}):
             raise Conflict(
                 "allocation.hidden",
                 f"Consumer {order.consumer} holds something that this API does not show now, and would lose it.",

@@ -55,16 +55,27 @@ def held_by(db: Db, uuids: Collection[str]) -> dict[str, Allocations]:
     return dict(held)
 
 
-def shown(forest: Forest, held: Allocations) -> Allocations:
-    """A host's cards can be taken out of this API while they are allocated."""
-    return {uuid: resources for uuid, resources in held.items() if uuid in forest.providers}
+def shown(forest: Forest, record: ConsumerRecord, held: Allocations) -> Allocations:
+    """While they are allocated, a host's cards can be taken out of this API, or be given another class."""
+    found = {}
+    for uuid in (uuid for uuid in held if uuid in forest.providers):
+        origin = forest.providers[uuid].origin
+        bound = (origin.bound[key] for key in record.claim_ids if key in origin.bound) if origin else iter(())
+        found[uuid] = dict(next(bound, held[uuid]))
+    return found
 
 
 def _filled(db: Db, forest: Forest, records: Sequence[ConsumerRecord]) -> list[Consumer]:
     held = held_by(db, [record.uuid for record in records])
     return [
         Consumer(
-            r.uuid, r.project_id, r.user_id, r.kind, r.generation, shown(forest, held[r.uuid]), r.updated_at
+            r.uuid,
+            r.project_id,
+            r.user_id,
+            r.kind,
+            r.generation,
+            shown(forest, r, held[r.uuid]),
+            r.updated_at,
         )
         for r in records
     ]
