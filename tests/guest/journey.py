@@ -9,25 +9,28 @@ import json
 import os
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from moorage.server import admin_env
+from tests.support.keys import public_key
 from tests.support.libvirtd import running_libvirtd
 from tests.support.processes import MOORAGE, environment, eventually
 
 RECIPE = Path(__file__).with_name("build-image.sh")
 BRIDGE = "guests0"
 NOTE = "written in the first lease"
-USER_DATA = """\
+USER_DATA = f"""\
 #cloud-config
-users: [{name: helper}]
-ssh_authorized_keys: []
-write_files: [{path: /etc/from-user-data, content: "user data ran"}]
+users: [{{name: helper}}]
+ssh_authorized_keys: [{public_key(1)}]
+write_files: [{{path: /etc/from-user-data, content: "user data ran"}}]
 """
 
 pytestmark = pytest.mark.timeout(3600)
+patiently = partial(eventually, timeout_s=600)
 
 
 @pytest.fixture(scope="module")
@@ -97,14 +100,14 @@ def shell(libvirtd, tmp_path):
 
 def open_site(shell, libvirtd, folder, *, joining=False):
     shell.spawn("serve", "--data", folder / "data", "--listen", "127.0.0.1:8765")
-    eventually((folder / "data/admin.env").exists, "the service to start")
+    patiently((folder / "data/admin.env").exists, "the service to start")
     shell.env |= admin_env.read(folder / "data")
-    eventually(lambda: shell.run(*MOORAGE, "whoami").returncode == 0, "the service to answer")
+    patiently(lambda: shell.run(*MOORAGE, "whoami").returncode == 0, "the service to answer")
     join = ["--join", shell.json("host invite")["token"], "--name", "real"] if joining else []
     shell.spawn(
         "agent", "--data", folder / "agent", "--domain-type", "qemu", "--connect", libvirtd.uri, *join
     )
-    eventually(lambda: any(host["online"] for host in shell.json("host list")), "the host to join")
+    patiently(lambda: any(host["online"] for host in shell.json("host list")), "the host to join")
 
 
 def new_key(shell, file):
@@ -158,7 +161,7 @@ def test_a_booked_guest_is_reached_by_ssh_and_its_disk_outlives_the_lease(image,
     second_key = new_key(shell, tmp_path / "second")
     shell.moorage("key remove first")
     shell.moorage("lease shorten train --until +70s")
-    eventually(lambda: shell.json("lease show train")["state"] == "ended", "the lease to end", timeout_s=300)
+    patiently(lambda: shell.json("lease show train")["state"] == "ended", "the lease to end")
     assert (shell.json("vm show train")["vcpus"], "Power down" in shell.moorage("vm log train")) == ([], True)
 
     shell.moorage("book again --resume train --for 1h --wait")

@@ -5,6 +5,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from tests.support.lab import Refused, at
+from tests.support.manifests import apply, changes, native, problems
 
 LAB = {"bridge": "br0", "subnet": "192.0.2.0/24", "range": "192.0.2.1-192.0.2.4", "gateway": "192.0.2.2"}
 
@@ -90,3 +91,14 @@ def test_a_network_that_cannot_work_is_refused(lab, settings, code):
 def test_only_an_administrator_defines_networks(lab):
     with pytest.raises(Refused, match=r"access\.admin_only"):
         lab.add_user("ann", "vision").post("/networks", name="lab", **LAB)
+
+
+def test_a_declared_network_applies_once_and_under_its_vms_only_its_range_can_change(lab):
+    whole = native("Network", "lab", bridge="br0", subnet="192.0.2.0/24", default=True)
+    assert [changes(apply(lab, whole)) for _ in range(2)] == [[("create", "Network", "lab")], []]
+    lab.book("train", cores=1, image="tiny")
+    narrow = {"bridge": "br0", "subnet": "192.0.2.0/24", "range": "192.0.2.1-192.0.2.9"}
+    assert changes(apply(lab, native("Network", "lab", **narrow))) == [("update", "Network", "lab")]
+    for change in ({"range": "192.0.2.2-192.0.2.9"}, {"bridge": "br1"}):
+        (problem,) = problems(lab, native("Network", "lab", **narrow | change))
+        assert "Network lab has 1 VM" in problem

@@ -1,8 +1,10 @@
 """`moorage vm ssh`: OpenSSH's own client, told where the guest is and which host key to expect."""
 
 import os
+import re
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +20,9 @@ from moorage.core.sizes import parse_length_s
 from moorage.wire.vms import Login
 
 PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
-_SSH_PORT = 22
+_POLLS_FOR_HOST_KEYS = 20
+"""cloud-init prints them after sshd has started, and also after the user's scripts, which may take hours."""
+_TAKES_VALUE = re.compile("-[BbcDEeFIiJLlmOoPpQRSWw]")
 
 
 def ssh(
@@ -37,15 +41,14 @@ def ssh(
     moorage vm ssh train nvidia-smi
     moorage vm ssh train -L 8888:localhost:8888 -i ~/.ssh/lab
     """
-    program = shutil.which("ssh")
-    if program is None:
+    if not shutil.which("ssh"):
         raise Unavailable("ssh.missing", "There is no ssh on this machine.", "Install OpenSSH's client.")
     words = arguments or []
     words = words[1:] if words[:1] == ["--"] else words
     with connect() as service:
-        login = _when_ready(service, vm, Patience(parse_length_s(timeout)), direct=not _takes_detour(words))
+        login = _when_ready(service, vm, words, Patience(parse_length_s(timeout)))
     sys.stderr.flush()
-    os.execv(program, command_line(login, _known_hosts(login), words))
+    os.execvp("ssh", command_line(login, _known_hosts(login), words))
 
 
 def command_line(login: Login, known_hosts: Path, words: Sequence[str]) -> list[str]:
@@ -59,13 +62,13 @@ def command_line(login: Login, known_hosts: Path, words: Sequence[str]) -> list[
     }
     settings = (f"-o{name}={value}" for name, value in options.items())
     # ssh takes the first user that it is given.
-    user = "" if _has_option(words, "-l", "-oUser=") else f"{login.user}@"
+    user = "" if _names_user(words) else f"{login.user}@"
     return ["ssh", *settings, f"{user}{login.address}", *words]
 
 
-def _when_ready(service: Connection, vm: str, patience: Patience, *, direct: bool) -> Login:
-    """When patience runs out, ssh has its try all the same: the user's own settings may know another way."""
-    login, refusal = None, None
+def _when_ready(service: Connection, vm: str, words: Sequence[str], patience: Patience) -> Login:
+    """When patience runs out, ssh has its try all the same, and says in its own words what is wrong."""
+    login, refusal, answers = None, None, 0
     try:
         for _ in patience.polls():
             try:
@@ -74,11 +77,11 @@ def _when_ready(service: Connection, vm: str, patience: Patience, *, direct: boo
                 if error.code != "vm.not_ready":
                     raise
                 refusal = error
-                patience.waiting_for(f"VM '{vm}' to boot")
-                continue
-            if not direct or (not login.booting and _answers(login.address)):
-                break
-            patience.waiting_for(f"ssh at {login.address}")
+            else:
+                answers += _answers(login, words)
+                if answers > (_POLLS_FOR_HOST_KEYS if login.booting else 0):
+                    break
+            patience.waiting_for(f"VM '{vm}' to boot, and ssh to answer")
     except Unavailable as error:
         if error.code != "wait.timeout":
             raise
@@ -88,24 +91,25 @@ def _when_ready(service: Connection, vm: str, patience: Patience, *, direct: boo
     return login
 
 
-def _answers(address: str) -> bool:
+def _answers(login: Login, words: Sequence[str]) -> bool:
+    """Taken as true if ssh would go by way of another machine, or has a complaint about its arguments."""
+    resolved = subprocess.run(["ssh", "-G", login.address, *words], capture_output=True, text=True).stdout
+    settings = dict(line.partition(" ")[::2] for line in resolved.splitlines())
+    if "port" not in settings or settings.keys() & {"proxyjump", "proxycommand"}:
+        return True
     try:
-        with socket.create_connection((address, _SSH_PORT), timeout=3):
+        with socket.create_connection((settings["hostname"], int(settings["port"])), timeout=3):
             return True
     except OSError:
         return False
 
 
-def _takes_detour(words: Sequence[str]) -> bool:
-    return _has_option(words, "-J", "-p", "-F", "-oProxy")
-
-
-def _has_option(words: Sequence[str], *options: str) -> bool:
-    """Among those before the remote command, where a word that is no option is the value of the one before."""
+def _names_user(words: Sequence[str]) -> bool:
+    """Before the remote command, which begins at a word that is neither an option nor the value of one."""
     for previous, word in zip(["", *words], words, strict=False):
-        if not word.startswith("-") and not (len(previous) == 2 and previous[1] in "BbcDEeFIiJLlmOopQRSWw"):
+        if not (word.startswith("-") or _TAKES_VALUE.fullmatch(previous)):
             break
-        if (f"-o{word}" if previous == "-o" else word).startswith(options):
+        if re.match("-l|-o(?i:user)[= ]", f"-o{word}" if previous == "-o" else word):
             return True
     return False
 

@@ -40,6 +40,6 @@ def announced_host_keys(output: str) -> list[str]:
 
 
 def is_booting(output: str) -> bool:
-    """Whether cloud-init has begun and not finished. Until it has, sshd may answer and yet admit nobody."""
+    """Whether cloud-init has begun and not finished."""
     stages = re.findall(r"Cloud-init v\. \S+ (running|finished)", output)
     return stages[-1:] == ["running"]

@@ -112,7 +112,9 @@ def follow(tx: Writer, changed: Iterable[Claim]) -> None:
                 vms.save(tx, replace(vm, running=False, stop_revision=tx.revision))
         elif claim.state is ClaimState.RELEASING and claim.purpose is Purpose.DISK:
             for vm in vms.find(tx, host_id=claim.host_id, disk_id=claim.id, deleted=False):
-                vms.save(tx, replace(vm, running=False, deleted=True, stop_revision=tx.revision))
+                vms.save(
+                    tx, replace(vm, running=False, deleted=True, stop_revision=tx.revision, next_seat_id=None)
+                )
                 journal.about_vm(
                     tx, vm, "expired", "is deleted, as the time for which its disk is kept has run out"
                 )
