@@ -26,6 +26,7 @@ from moorage.server.ticker import ticking
 from moorage.services import identity
 from moorage.services.site import Site
 from moorage.store.database import Store
+from moorage.web import app as web
 
 SHUTDOWN_S = 3
 
@@ -55,6 +56,7 @@ def compose(site: Site) -> FastAPI:
     glance.mount(app, site)
     neutron.mount(app, site)
     placement.mount(app, site)
+    web.mount(app, site)
     return app
 
 

@@ -39,11 +39,12 @@ def book(site: Site, caller: Caller, booking: Booking) -> Lease:
     caller.require_member("book")
     offers.require_something(booking)
     with site.store.read() as db:  # A search may be slow, so it takes no lock.
-        plan = _plan(Asking(site, db, caller, booking))
+        plan = plan_booking(Asking(site, db, caller, booking))
     if plan:
         with site.store.write(caller.name) as tx:
             if not plan.draft.holds_in(tx.fleet, site.terms(tx)):
-                plan = _plan(Asking(site, tx, caller, booking))  # Cannot race, so there is no retry loop.
+                # Cannot race, so there is no retry loop.
+                plan = plan_booking(Asking(site, tx, caller, booking))
             if plan:
                 require_free_name(tx, plan.lease)
                 create(tx, plan)
@@ -64,7 +65,7 @@ def _add_vms(site: Site, tx: Writer, caller: Caller, booking: Booking, plan: Pla
         )
 
 
-def _plan(asking: Asking) -> Plan | None:
+def plan_booking(asking: Asking) -> Plan | None:
     site, db, booking = asking.site, asking.db, asking.booking
     project = find_project(db, asking.caller, booking.project)
     window = next(asking.windows(), None) if booking.start == "earliest" else asking.window

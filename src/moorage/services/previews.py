@@ -13,7 +13,7 @@ def preview(site: Site, caller: Caller, order: Booking) -> Fit:
     caller.require_member("book")
     with site.store.read() as db:
         asking = offers.Asking(site, db, caller, order)
-        plan = booking._plan(asking)
+        plan = booking.plan_booking(asking)
         if plan is None:
             raise offers.refusal(asking, any_start=order.start == "earliest")
         homes = [db.fleet[seat.host_id] for seat in plan.seats]
