@@ -145,7 +145,9 @@ def _emulator_cores(
     inventory: Inventory, cpus: GuestCpus, own: Mapping[int, Sequence[Core]]
 ) -> Mapping[int, Sequence[Core]]:
     shared = {node: [core for core in inventory.shared_cores if core.node == node] for node in own}
-    return shared if cpus.shared_emulator and all(shared.values()) else own
+    # Shared cores that a pending profile takes away are not on offer, or each new guest would prolong the wait.
+    offered = all(inventory.capacity_of(Pool(Resource.SHARED_VCPUS, node)) for node in own)
+    return shared if cpus.shared_emulator and offered else own
 
 
 def _emulator_cpus(

@@ -3,12 +3,12 @@
 Only counts and host names appear here, never who holds the rest.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from moorage.core import conditions
+from moorage.core import conditions, single_use
 from moorage.core.calendar import Room, Terms
 from moorage.core.clock import Window
 from moorage.core.demand import Demand, demand_of, disk_gib_of
@@ -114,7 +114,15 @@ def _misses(
         lead = "partly or wholly booked" if what == "whole host" else failure.format(what)
         message = f"{counted(len(misses), 'host')}: {lead}. Nearest is {host.name}: {nearest.detail}."
         reasons.append(Reason(f"{kind}.{what.lower().replace(' ', '_')}", len(misses), message))
+    lacking = (host for what, misses in by_what.items() if _is_of_cards(what) for _, host in misses)
+    for clause, count in Counter(single_use.obstacle(host, search.request) for host in lacking).items():
+        if clause:
+            reasons.append(Reason("device.one_time_use", count, f"{counted(count, 'host')}: {clause}."))
     return reasons
+
+
+def _is_of_cards(what: str) -> bool:
+    return what in ("GPUs", "whole host") or what.endswith(" devices")
 
 
 def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> Miss:

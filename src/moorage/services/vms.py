@@ -78,7 +78,8 @@ def add_pending(
         require_free_names(tx, project_id, names)
     added = [
         VmRecord(
-            site.new_id(),
+            # Placement shows a VM without a lease as a consumer, under the id of its claim.
+            seat.id if seat.purpose is Purpose.VM else site.new_id(),
             each,
             project_id,
             caller.user_id,
