@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.core.clock import iso
-from tests.support.devices import having, nic
+from tests.support.devices import having, nic, states
 from tests.support.lab import at
 from tests.support.machines import gpu
 from tests.support.manifests import apply, native, problems
@@ -102,3 +102,26 @@ def test_shared_cores_are_never_taken_from_what_floats_over_them(lab, specs):
         lab.delete(f"/vms/{name}")
     lab.settle()
     assert "shared" not in cpus_of(lab, "h")
+
+
+def test_a_whole_host_lease_gets_new_cards_once_no_change_of_cores_is_pending(lab):
+    lab.add_host("h", having(gpu(0, 0)))
+    apply(lab, native("Devices", "h", deviceSpec=[]))
+    lab.book("all", hosts=1)
+    assert divide(lab, shared=1) == ["waits"]
+    apply(lab, native("Devices", "h", deviceSpec=GPUS))
+    assert (list(states(lab).values()), lab.get("/doctor")["violations"]) == (["free"], [])
+    assert (divide(lab, shared=0), list(states(lab).values())) == (["applies_now"], ["held"])
+
+
+def test_a_nova_conf_that_only_sets_the_switch_spares_the_rules(lab):
+    def site():
+        return [document["spec"] for document in lab.get("/declarations", kind="SiteDevices")]
+
+    switch = "[pci]\nreport_in_placement = False\n"
+    apply(lab, native("SiteDevices", "site", deviceSpec=GPUS))
+    apply(lab, switch)
+    assert site() == [{"deviceSpec": GPUS, "reportInPlacement": False}]
+    assert apply(lab, switch)["changes"] == []
+    apply(lab, switch, delete=True)
+    assert site() == [{"deviceSpec": GPUS}]

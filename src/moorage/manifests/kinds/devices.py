@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from moorage.core.device_rules import MOST_RULES, DeviceRule, rule_of
-from moorage.core.device_state import ALL_HOSTS, NO_WISHES, DeviceWishes
+from moorage.core.device_state import ALL_HOSTS, DeviceWishes
 from moorage.core.errors import Invalid, did_you_mean, not_found
 from moorage.core.host import Host
 from moorage.core.inventory import Inventory
@@ -85,12 +85,20 @@ def _target(declared: Declaration[DevicesSpec]) -> str:
 
 
 def _put(work: Work, declared: Declaration[DevicesSpec]) -> None:
-    wishes = DeviceWishes(rules_of(declared.spec.device_spec), declared.spec.report_in_placement)
-    device_policy.declare(work.tx, _target(declared), wishes)
+    given = rules_of(declared.spec.device_spec)
+    rules = _spared_rules(work, declared) if given is None else given
+    device_policy.declare(work.tx, _target(declared), DeviceWishes(rules, declared.spec.report_in_placement))
 
 
 def _remove(work: Work, declared: Declaration[DevicesSpec]) -> None:
-    device_policy.declare(work.tx, _target(declared), NO_WISHES)
+    device_policy.declare(work.tx, _target(declared), DeviceWishes(_spared_rules(work, declared)))
+
+
+def _spared_rules(work: Work, declared: Declaration[DevicesSpec]) -> tuple[DeviceRule, ...] | None:
+    """A nova.conf that only sets `report_in_placement` says nothing of the rules."""
+    old = work.before[declared.kind].get(declared.name)
+    silent = declared.document.syntax == "ini" and declared.spec.device_spec is None
+    return rules_of(old.device_spec) if old and silent else None
 
 
 def _explain(work: Work) -> None:

@@ -20,7 +20,9 @@ def miscounted(page: Page) -> Iterator[str]:
         for each in held | owed:
             if held[each] != owed[each]:
                 yield f"The {named(claim)} holds {held[each]} {each or 'missing units'}, and counts {owed[each]}."
-        # What is kept back, or awaits a change of profile, is not on offer even to a whole-host claim.
+        if page.inventory.allotment.ceilings:
+            continue  # While a change of profile is pending, a whole-host claim gains nothing.
+        # What is kept back is not on offer even to a whole-host claim.
         offered = {pool: page.inventory.capacity_of(pool) for pool in page.inventory.pool_of.values()}
         if claim.exclusive and (left := sum(max(0, count - held[pool]) for pool, count in offered.items())):
             yield f"The {named(claim)} takes the whole host, and lacks {left} of its units."
