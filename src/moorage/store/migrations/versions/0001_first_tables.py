@@ -205,6 +205,26 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
     )
     op.create_table(
+        "stacks",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at", sa.BigInteger(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("resources", sa.Text(), nullable=False),
+        sa.Column("tags", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_stacks"),
+        sa.UniqueConstraint("id", name="uq_stacks_id"),
+    )
+    op.create_index("ix_stacks_name", "stacks", ["name"])
+    op.create_table(
         "user_data",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
@@ -287,6 +307,22 @@ def upgrade() -> None:
         sa.UniqueConstraint("uuid", name="uq_providers_uuid"),
     )
     op.create_index("ix_providers_revision", "providers", ["revision"])
+    op.create_table(
+        "stack_events",
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("stack_id", sa.Text(), nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("resource", sa.Text(), nullable=True),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("physical_id", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["stack_id"], ["stacks.id"], name="fk_stack_events_stack_id"),
+        sa.PrimaryKeyConstraint("seq", name="pk_stack_events"),
+        sa.UniqueConstraint("id", name="uq_stack_events_id"),
+    )
+    op.create_index("ix_stack_events_stack_id", "stack_events", ["stack_id"])
     op.create_table(
         "users",
         sa.Column("seq", sa.Integer(), nullable=False),

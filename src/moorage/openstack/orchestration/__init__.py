@@ -1,0 +1,1 @@
+"""The Orchestration API, as Heat serves it."""
