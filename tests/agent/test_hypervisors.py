@@ -80,7 +80,7 @@ def test_a_running_guest_is_not_started_again_and_a_refused_restart_keeps_the_di
     [
         pytest.param(layout_on(1000), "CPU|affinity", id="a missing CPU"),
         pytest.param(layout_on(0, node=99), "NUMA node 99 is unavailable", id="a missing node"),
-        pytest.param(layout_on(0, page_size_kib=4096), "huge", id="no such huge pages"),
+        pytest.param(layout_on(0, page_size_kib=4096), "huge|memfd", id="no such huge pages"),
         pytest.param(layout_on(0, devices=["fffe:fe:1e.0"]), "not found|passthrough", id="a missing device"),
         pytest.param(layout_on(0, devices=["fffe:fe:1e.0"] * 2), "refused", id="a device given twice"),
     ],

@@ -152,7 +152,7 @@ def test_a_booked_guest_is_reached_by_ssh_and_its_disk_outlives_the_lease(image,
     assert vm["address"] == "192.0.2.10"
     assert "Cloud-init" in shell.moorage("vm log train")
 
-    # The guest runs on while all that manages it restarts. Only a clean shutdown will get the note to disk.
+    # The guest runs on while all that manages it restarts.
     boot_id = ssh(first_key, "cat /proc/sys/kernel/random/boot_id")
     shell.stop_all()
     open_site(shell, libvirtd, tmp_path)

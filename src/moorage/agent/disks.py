@@ -72,7 +72,10 @@ class Disks:
                 (self._images / sha256).unlink()
 
     def has_room(self) -> bool:
-        return shutil.disk_usage(self._data).free >= LEAST_FREE_BYTES
+        try:
+            return shutil.disk_usage(self._data).free >= LEAST_FREE_BYTES
+        except OSError:
+            return True  # A write will name the real fault, and guests must still be surveyed and stopped.
 
     def console(self, vm_id: str, generation: int) -> str:
         try:
