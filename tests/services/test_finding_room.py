@@ -6,10 +6,12 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.core.clock import HOUR
+from moorage.core.sizes import parse_size_mib
 from tests.support.lab import Lab, Refused, at
 from tests.support.machines import machine
 from tests.support.tables import tables
@@ -113,3 +115,40 @@ def test_the_longest_extension_works_and_a_second_more_does_not(calendar):
                     lab.patch(route, end=end + 1)
                 assert lab.get(route)["end"] == lease["end"]
                 assert instant(lab.patch(route, end=end)["end"]) == end
+
+
+def test_find_offers_nothing_that_book_would_turn_down(lab):
+    lab.add_host("h1")
+    with pytest.raises(Refused) as caught:
+        lab.post("/offers", length_s=HOUR)
+    assert caught.value.code == "request.empty"
+
+    firsts = (lab.post("/offers", gpus=1, length_s=HOUR)["offers"][0] for _ in range(3))
+    names = [lab.post("/leases", **offer["booking"])["name"] for offer in firsts]
+    assert names == ["my-lease", "my-lease2", "my-lease3"]
+
+
+def test_free_memory_is_given_in_a_size_that_can_be_read_and_booked(lab):
+    lab.add_host("h1")
+    with pytest.raises(Refused) as caught:
+        lab.book("a", memory_mib=2**21)
+    assert [reason["message"] for reason in caught.value.error["reasons"]] == [
+        "1 host: never enough memory. Nearest is h1: 2T wanted, 501.7G offered."
+    ]
+    assert lab.book("a", memory_mib=parse_size_mib("501.7G"))["state"] == "active"
+
+
+def test_a_refusal_names_the_real_obstacle(lab):
+    def refusal(**wish):
+        with pytest.raises(Refused) as caught:
+            lab.book("a", **wish)
+        return caught.value.error
+
+    lab.add_host("h1")
+    wishes = ({"cores": 3, "numa_nodes": 3}, {"cores": 1, "memory_mib": 300 * 1024})
+    assert [refusal(**wish)["reasons"][0]["message"].partition("h1: ")[2] for wish in wishes] == [
+        "3 wanted, 2 there.",
+        "the memory would lie on 2 NUMA nodes, and each needs a core, so ask for 2 cores.",
+    ]
+    lab.lose("h1")
+    assert refusal(gpus=1)["message"] == "Every host that suits this is offline or cordoned."

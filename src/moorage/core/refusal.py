@@ -11,10 +11,10 @@ from itertools import islice
 from moorage.core import conditions, single_use
 from moorage.core.calendar import Room, Terms
 from moorage.core.clock import Window
-from moorage.core.demand import Demand, demand_of, disk_gib_of
+from moorage.core.demand import Demand, demand_of, disk_gib_of, nodes_for_memory
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
-from moorage.core.pools import Amounts, Pool, Resource, memory_pool
+from moorage.core.pools import DEDICATED, Amounts, Pool, memory_pool, total
 from moorage.core.request import Align, Request
 from moorage.core.search import Search
 from moorage.core.sizes import size_text
@@ -137,11 +137,7 @@ def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> 
         if miss := next(_shortfalls(inventory, free, demand, state), None):
             return miss
     elif not room[-1]:
-        cores = sum(
-            amount
-            for pool, amount in free.items()
-            if pool.resource in (Resource.CORES, Resource.ISOLATED_CORES)
-        )
+        cores = total(free, *DEDICATED)
         return Miss(
             "whole host",
             f"{cores} of {inventory.core_count} cores free",
@@ -155,7 +151,9 @@ def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> 
 
 
 def _shortfalls(inventory: Inventory, free: Amounts, demand: Demand, state: str) -> Iterator[Miss]:
-    """Each resource that falls short even when it is looked at alone."""
+    """Each resource that falls short even when it is looked at alone, then memory that is short of cores."""
+    if (cells := len(demand.cells)) > (nodes := len(inventory.socket_of)):
+        yield Miss("NUMA nodes", f"{cells} wanted, {nodes} there", nodes / cells)
     axes = [(want.label, want.count, want.pools) for want in demand.wants]
     cores = demand.core_resources[0].replace("_", " ").replace("vcpus", "vCPUs")
     axes.append((cores, demand.cores, tuple(demand.core_pools(free))))
@@ -164,16 +162,26 @@ def _shortfalls(inventory: Inventory, free: Amounts, demand: Demand, state: str)
         (memory, demand.memory_mib, tuple(memory_pool(n, demand.page_size_kib) for n in inventory.socket_of))
     )
     for what, wanted, pools in axes:
-        text = size_text if what == memory else str
+        text = _memory_text if what == memory else str
         there = sum(free.get(pool, 0) for pool in pools)
         together, where = _together(inventory, {pool: free.get(pool, 0) for pool in pools}, demand)
         if together < wanted:
             apart = f", at most {text(together)} together {where}" if together < there else ""
+            asked = size_text(wanted) if what == memory else wanted
             yield Miss(
-                what,
-                f"{text(wanted)} wanted, {text(there) if there else 0} {state}{apart}",
-                together / wanted,
+                what, f"{asked} wanted, {text(there) if there else 0} {state}{apart}", together / wanted
             )
+    if (spread := nodes_for_memory(demand.memory_mib, demand.page_size_kib, free)) > demand.cores:
+        yield Miss(
+            "aligned room",
+            f"the memory would lie on {spread} NUMA nodes, and each needs a core, so ask for {spread} cores",
+            1,
+        )
+
+
+def _memory_text(mib: int) -> str:
+    """Rounded down, so that what is said to be free can be asked for."""
+    return size_text(mib) if mib < 1024 or mib % 1024 == 0 else f"{mib * 10 // 1024 / 10:.10g}G"
 
 
 def _together(inventory: Inventory, free: dict[Pool, int], demand: Demand) -> tuple[int, str]:
