@@ -186,3 +186,9 @@ def test_the_doctor_exits_1_and_names_each_violation(monkeypatch):
     assert (plain.status, plain.out.splitlines()[1]) == (1, "capacity  gpu-1  9 GPUs are claimed, of 8.")
     reply = json.loads(document.out)
     assert (document.status, reply.pop("error")["code"], reply) == (1, "ledger.violated", verdict)
+
+
+def test_a_second_sim_of_the_same_names_is_told_how_to_go_on(lab):
+    outcome = lab.run("sim --hardware gpu8")
+    assert (outcome.status, "--prefix" in outcome.err, "--data" in outcome.err) == (1, True, True)
+    assert names(lab.json("host list")) == ["sim-1", "sim-2"]

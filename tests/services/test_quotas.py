@@ -6,6 +6,7 @@ import pytest
 from moorage.core.clock import DAY, HOUR, iso
 from moorage.hardware.presets import PRESETS
 from tests.support.lab import Refused, at
+from tests.support.reservations import Blazar
 
 
 @pytest.fixture
@@ -136,3 +137,22 @@ def test_under_a_quota_every_offer_books_and_no_instant_is_over(lab, ana, seed):
     peak = ana.get("/quotas/vision")["peak"]
     assert taken
     assert (peak["gpus"] <= 9, peak["cores"] <= 40, peak["gpu_hours"] <= 40) == (True, True, True)
+
+
+def test_a_host_within_the_quota_is_taken_though_a_larger_one_ranks_first(lab):
+    for name in ("big1", "big2", "big3"):
+        lab.add_host(name)
+    for name in ("small1", "small2"):
+        lab.add_host(name, PRESETS["t4x4"])
+    assert lab.book("free", at(20), at(21), hosts=1)["placements"][0]["host"] == "big1"
+    lab.patch("/quotas/admin", gpus=4)
+
+    assert lab.book("a", hosts=1)["placements"][0]["host"] == "small1"
+    lab.lose("small1")
+    assert "small2" in {part["host"] for part in lab.post("/leases/a/swap", host="small1")["placements"]}
+
+
+def test_a_lease_without_reservations_is_held_to_the_horizon_too(lab):
+    empty = Blazar(lab).book(start="2027-03-01 12:00")
+    lab.patch("/quotas/admin", horizon_s=DAY)
+    assert refusal(lab.patch, f"/leases/{empty['id']}", start=at(9, day=9)).code == "quota.horizon"
