@@ -24,6 +24,7 @@ from moorage.api import (
     profiles,
     properties,
     quotas,
+    stacks,
     usage,
     vms,
 )
@@ -50,6 +51,7 @@ _FOR_PEOPLE = (
     properties,
     outages,
     notices,
+    stacks,
     usage,
     identity,
     audit,

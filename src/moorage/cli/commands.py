@@ -44,6 +44,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "diff": Command("apply:diff", "Show what applying files would change"),
         "delete": Command("apply:delete", "Remove what files declare"),
         "export": Command("apply:export", "Print things as they are, for apply"),
+        "stack": Command("stack:app", "List, check and delete what Heat templates made"),
         "schema": Command("apply:schema", "Print the JSON Schema of those files"),
     },
     "Sign in": {

@@ -35,6 +35,11 @@ class Kind(Generic[S]):
     """What needs all of this kind to be in. A step that several kinds share waits for the last of them."""
     names: Any = Name
     """The type of `metadata.name`."""
+    observe: Callable[[Transaction], Mapping[str, S]] | None = None
+    """What plans compare in place of `current`, where that depends on who asks."""
+
+    def seen_in(self, transaction: Transaction) -> Mapping[str, S]:
+        return self.observe(transaction) if self.observe else self.current(transaction.tx)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,5 +115,5 @@ class Work(Transaction):
         self.declared[kind.name, declaration.name] = declaration
         self._unfinished.update(dict.fromkeys(kind.finish))
         if kind not in self.before:
-            self.before[kind] = kind.current(self.tx)
+            self.before[kind] = kind.seen_in(self)
         return self.before[kind].get(declaration.name)

@@ -13,7 +13,7 @@ from moorage.manifests import reading
 from moorage.manifests.formats import native
 from moorage.manifests.kind import Declaration, Kind, Work
 from moorage.manifests.problems import Findings
-from moorage.manifests.registry import KINDS
+from moorage.manifests.registry import ALL_KINDS, KINDS
 from moorage.manifests.validation import Spec
 from moorage.services import declarations
 from moorage.services.access import Caller
@@ -91,8 +91,8 @@ def _plan(work: Work, *, delete: bool) -> Plan:
 
 
 def _changes(work: Work) -> Iterator[Change]:
-    for kind in (kind for kind in KINDS if kind in work.before):
-        before, after = work.before[kind], kind.current(work.tx)
+    for kind in (kind for kind in ALL_KINDS if kind in work.before):
+        before, after = work.before[kind], kind.seen_in(work)
         for name in sorted(before.keys() | after.keys()):
             old, new = before.get(name), after.get(name)
             if old != new:

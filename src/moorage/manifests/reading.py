@@ -8,7 +8,7 @@ from moorage.manifests import loader
 from moorage.manifests.documents import Document
 from moorage.manifests.kind import Declaration, Format, Reading
 from moorage.manifests.problems import Findings
-from moorage.manifests.registry import FORMATS, KINDS
+from moorage.manifests.registry import ALL_KINDS, FORMATS, KINDS
 from moorage.manifests.validation import title
 from moorage.wire.manifests import Options, Submission
 
@@ -35,7 +35,7 @@ def read(submission: Submission, findings: Findings) -> list[Declaration[Any]]:
     if not findings.problems:
         _require_used(submission.options, {option for reader in claimed for option in reader.options})
     found = [declaration for reader, own in claimed.items() for declaration in reader.read(own, reading)]
-    return sorted(_each_once(found, findings), key=lambda d: (KINDS.index(d.kind), d.name))
+    return sorted(_each_once(found, findings), key=lambda d: (ALL_KINDS.index(d.kind), d.name))
 
 
 def _refuse_unknown(document: Document, findings: Findings) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from moorage.manifests.formats import native, nova, openshift, starlingx
+from moorage.manifests.formats import hot, native, nova, openshift, starlingx
 from moorage.manifests.kind import Format, Kind
 from moorage.manifests.kinds import (
     aggregate,
@@ -16,6 +16,7 @@ from moorage.manifests.kinds import (
     profile,
     project,
     quota,
+    stack,
 )
 
 KINDS: tuple[Kind[Any], ...] = (
@@ -36,10 +37,14 @@ KINDS: tuple[Kind[Any], ...] = (
 )
 """Each may refer to those above it: they are made in this order, and deleted in the reverse."""
 
+ALL_KINDS: tuple[Kind[Any], ...] = (*KINDS, stack.KIND)
+"""With those that only a foreign format declares, which have no schema and are not exported."""
+
 FORMATS: tuple[Format, ...] = (
     native.FORMAT,
     starlingx.FORMAT,
     nova.FORMAT,
     openshift.FORMAT,
+    hot.FORMAT,
 )
 """The first that claims a document reads it."""

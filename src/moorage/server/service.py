@@ -18,6 +18,7 @@ from moorage.openstack.compute import app as nova
 from moorage.openstack.identity import app as keystone
 from moorage.openstack.image import app as glance
 from moorage.openstack.network import app as neutron
+from moorage.openstack.orchestration import app as heat
 from moorage.openstack.placement import app as placement
 from moorage.openstack.reservation import app as blazar
 from moorage.server import admin_env
@@ -56,6 +57,7 @@ def compose(site: Site) -> FastAPI:
     glance.mount(app, site)
     neutron.mount(app, site)
     placement.mount(app, site)
+    heat.mount(app, site)
     web.mount(app, site)
     return app
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from moorage.core.aggregates import TENANTS, ZONE, Aggregate, require_valid
-from moorage.core.claims import Purpose
+from moorage.core.claims import ClaimState, Purpose
 from moorage.core.errors import Conflict, Invalid, NotFound, not_found
 from moorage.core.host import Fleet, Host
 from moorage.core.words import counted, listed
@@ -206,6 +206,11 @@ def _outcome(site: Site, tx: Writer, caller: Caller, new: Aggregate) -> wire.Agg
     return wire.AggregateOutcome(**dict(views(tx, caller, [new])[0]), affected=affected)
 
 
+def _vm_claims(host: Host) -> set[str]:
+    """A VM that the same write makes or deletes never sees its zone change."""
+    return {c.id for c in host.claims if c.purpose is Purpose.VM and c.state is not ClaimState.RELEASING}
+
+
 def _require_one_steady_zone(old: Host, new: Host) -> None:
     zones = new.membership.zones
     if len(zones) > 1:
@@ -214,7 +219,7 @@ def _require_one_steady_zone(old: Host, new: Host) -> None:
             f"{new.name} would be in the zones {listed(zones)}, and a host is in one.",
             "Take it out of one zone's aggregates first, or do both in one `moorage apply`.",
         )
-    if zones != old.membership.zones and any(claim.purpose is Purpose.VM for claim in new.claims):
+    if zones != old.membership.zones and _vm_claims(old) & _vm_claims(new):
         raise Conflict(
             "aggregate.zone_in_use",
             f"{new.name} has VMs, whose zone would change from {old.membership.zone} to {new.membership.zone}.",
