@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from moorage.core import binding, pinning
 from moorage.core.claims import Claim, ClaimState, Purpose
-from moorage.core.clock import iso
+from moorage.core.clock import Instant, iso
 from moorage.core.errors import Conflict
+from moorage.core.ledger import guard
 from moorage.core.pools import Amounts
 from moorage.services import journal, ledger
 from moorage.services.site import Site
@@ -96,12 +97,19 @@ def _resume(site: Site, tx: Writer, vm: VmRecord, seat: Claim) -> None:
 def _call_off(site: Site, tx: Writer, vm: VmRecord) -> None:
     """The disk is kept as if a lease had ended just now: long enough to book again, and no longer."""
     old, disk = claims.get(tx, vm.seat_id), claims.get(tx, vm.disk_id)
-    end = site.terms(tx).disk_end(max(old.end, tx.now))
     vms.save(tx, replace(vm, next_seat_id=None))
-    ledger.amend(tx, disk.host_id, [replace(disk, anchor_id=old.id, end=end)])
+    end = keep_disk(tx, replace(disk, anchor_id=old.id), site.terms(tx).disk_end(max(old.end, tx.now))).end
     journal.about_vm(
         tx, vm, "resume_cancelled", f"is not resumed after all. Its disk is kept until {iso(end)}"
     )
+
+
+def keep_disk(tx: Writer, disk: Claim, until: Instant) -> Claim:
+    """Until then, or until the room is promised to another booking if that is sooner."""
+    breach = guard(tx.fleet[disk.host_id], [replace(disk, end=until)], tx.now)
+    kept = replace(disk, end=breach.at if breach else until)
+    ledger.amend(tx, disk.host_id, [kept])
+    return kept
 
 
 def follow(tx: Writer, changed: Iterable[Claim]) -> None:

@@ -60,8 +60,9 @@ def book(site: Site, tx: Writer, caller: Caller, booking: Booking, seat: Claim) 
 def keep_disks(site: Site, tx: Writer, lease_id: str) -> None:
     """Call when a lease's window has changed."""
     seats = {seat.id: seat for seat in claims.find(tx, lease_id=lease_id, purpose=Purpose.LEASE)}
-    for vm in vm_rows.find(tx, next_seat_id=set(seats)):
-        _keep_disk(site, tx, vm, seats[vm.next_seat_id or ""])
+    for vm in (*vm_rows.find(tx, next_seat_id=set(seats)), *vm_rows.find(tx, lease_id=lease_id)):
+        if vm.next_seat_id:
+            _keep_disk(site, tx, vm, seats.get(vm.next_seat_id) or seats[vm.seat_id])
 
 
 def _resumable(db: Reader, caller: Caller, booking: Booking) -> VmRecord:
