@@ -1,10 +1,9 @@
 """The two things that extend `apply`: a kind of thing to declare, and a format to declare things in."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from moorage.core.host import Host
 from moorage.manifests.documents import Document, Path, Place
 from moorage.manifests.problems import Findings
 from moorage.manifests.validation import Spec
@@ -32,11 +31,13 @@ class Kind(Generic[S]):
     remove: Callable[["Work", "Declaration[S]"], None]
     """Called only for one that exists."""
     finish: Sequence[Callable[["Work"], None]] = ()
-    """What needs all of this kind to be in. A step that several kinds share waits for the last of them."""
+    """What needs all declarations to be in. A step that several kinds share runs once."""
     names: Any = Name
     """The type of `metadata.name`."""
     observe: Callable[[Transaction], Mapping[str, S]] | None = None
     """What plans compare in place of `current`, where that depends on who asks."""
+    settle: Callable[["Work"], None] | None = None
+    """What later kinds must find done. It runs once, when all the kinds that share it are in."""
 
     def seen_in(self, transaction: Transaction) -> Mapping[str, S]:
         return self.observe(transaction) if self.observe else self.current(transaction.tx)
@@ -87,9 +88,6 @@ class Work(Transaction):
     declared: dict[tuple[str, str], Declaration[Any]] = field(default_factory=dict)
     """By the names of the kind and of the thing."""
     removed: set[tuple[str, str]] = field(default_factory=set)
-    settled: dict[int, Host] = field(default_factory=dict)
-    """The hosts as they were when their profiles and device rules were last settled in this run."""
-    _unfinished: dict[Callable[["Work"], None], None] = field(default_factory=dict)
 
     def put(self, declaration: Declaration[S]) -> None:
         """A kind whose things contain others may call this, and `remove`, for each of them."""
@@ -103,17 +101,9 @@ class Work(Transaction):
             with self.findings.at(declaration.place()), self.tx.attempt():
                 declaration.kind.remove(self, declaration)
 
-    def finish(self, coming: Collection[Kind[Any]]) -> None:
-        """Run the steps that are due, in order, up to the first that a kind still to come shares."""
-        awaited = {step for kind in coming for step in kind.finish}
-        while (step := next(iter(self._unfinished), None)) and step not in awaited:
-            del self._unfinished[step]
-            step(self)
-
     def _present(self, declaration: Declaration[S]) -> object:
         kind = declaration.kind
         self.declared[kind.name, declaration.name] = declaration
-        self._unfinished.update(dict.fromkeys(kind.finish))
         if kind not in self.before:
             self.before[kind] = kind.seen_in(self)
         return self.before[kind].get(declaration.name)

@@ -67,7 +67,10 @@ def _carry_out(work: Work, wanted: Sequence[Declaration[Any]], *, delete: bool) 
     for kind in list(by_kind):
         for declaration in by_kind.pop(kind):
             (work.remove if delete else work.put)(declaration)
-        work.finish(coming=by_kind)
+        if kind.settle and all(later.settle is not kind.settle for later in by_kind):
+            kind.settle(work)
+    for finish in dict.fromkeys(step for kind in ALL_KINDS if kind in work.before for step in kind.finish):
+        finish(work)
 
 
 def _plan(work: Work, *, delete: bool) -> Plan:

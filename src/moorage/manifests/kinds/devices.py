@@ -156,7 +156,7 @@ def _loses_gpus(inventory: Inventory) -> bool:
     return bool(gpus) and gpus.isdisjoint(inventory.card_choice.taken_by)
 
 
-KIND = Kind("Devices", DevicesSpec, _of_hosts, _put, _remove, (settle, _explain), names=HostName)
+KIND = Kind("Devices", DevicesSpec, _of_hosts, _put, _remove, (_explain,), settle=settle, names=HostName)
 SITE_KIND = Kind(
-    "SiteDevices", DevicesSpec, _of_site, _put, _remove, (settle, _explain), names=Literal["site"]
+    "SiteDevices", DevicesSpec, _of_site, _put, _remove, (_explain,), settle=settle, names=Literal["site"]
 )

@@ -68,4 +68,4 @@ def _warn_of_absent(work: Work) -> None:
             work.findings.warn(declared.place(), message + (f" (is '{near}' meant?)" if near else ""))
 
 
-KIND = Kind("Host", HostSpec, _current, _put, _remove, (settle, _warn_of_absent), names=HostName)
+KIND = Kind("Host", HostSpec, _current, _put, _remove, (_warn_of_absent,), settle=settle, names=HostName)

@@ -52,4 +52,4 @@ def _warn_of_idle(work: Work) -> None:
             work.findings.warn(declared.place("spec", "where"), message)
 
 
-KIND = Kind("Profile", ProfileSpec, _current, _put, _remove, (settle, _warn_of_idle))
+KIND = Kind("Profile", ProfileSpec, _current, _put, _remove, (_warn_of_idle,), settle=settle)
