@@ -222,7 +222,7 @@ def test_constraints(kind, constraint, good, bad, complaint):
 def test_patterns_are_bounded():
     for pattern in ("(?=a)a", "(a{1000}){1000}", "("):
         assert "malformed or too large" in refusal(parameter, "string", "a", {"allowed_pattern": pattern})
-    assert "8192 characters" in refusal(parameter, "string", "a" * 9000, {"allowed_pattern": "a*"})
+    assert "limit of 8 MiB" in refusal(parameter, "string", "a" * 500_000, {"allowed_pattern": "a*a{900}"})
 
 
 def test_a_parameter_is_in_one_group():

@@ -85,8 +85,9 @@ def test_a_plan_foretells_new_ids_and_names_what_an_update_destroys(lab):
 
 @shared.needs_shared
 def test_the_examples_apply_or_name_the_type_that_is_not_supported(lab):
-    def outputs(name):
-        apply(lab, example(name), options={"stack": name})
+    def outputs(name, text=None):
+        apply(lab, text or example(name), options={"stack": name})
+        assert plan(lab, text or example(name), options={"stack": name})["changes"] == []
         return {each["name"]: each["value"] for each in lab.get(f"/stacks/{name}")["outputs"]}
 
     lab.add_host("sample_blazar_host", mode="on_demand")
@@ -97,7 +98,10 @@ def test_the_examples_apply_or_name_the_type_that_is_not_supported(lab):
 
     lab.add_host("free", mode="on_demand")
     lab.add_image("OpenWRT")
-    outputs("flavor-numa-count")
+    # It misspells an extra spec, which Nova ignores and Moorage reports.
+    numa = example("flavor-numa-count")
+    assert "hw:cpu_threads_policy is not supported" in problems(lab, numa)[0]
+    outputs("numa", numa.replace("'hw:cpu_threads_policy': 'avoid'", ""))
     lab.settle()
     assert [(vm["state"], len(vm["vcpus"]), len(vm["cells"])) for vm in lab.get("/vms")] == [
         ("running", 8, 2)

@@ -18,7 +18,7 @@ parameters:
 def test_create_update_drift_check_repair_and_delete(tmp_path):
     (tmp_path / "env.yaml").write_text(ENVIRONMENT)
     with serving(tmp_path) as site:
-        site.simulate(hosts=2)
+        site.simulate("--hardware gpu8 --count 2", hosts=2)
         shell = Shell(site.data)
 
         def aggregate():

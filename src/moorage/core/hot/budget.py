@@ -13,14 +13,14 @@ MOST_COPIES = 10_000
 
 @dataclass(slots=True)
 class Budget:
-    """Shared by all the functions of a template. One that can multiply its input pays before it builds."""
+    """Shared by all the functions of a template, or all its patterns. What can multiply its input pays first."""
 
     left: int = MOST_CHARACTERS
 
     def spend(self, characters: int, path: Path) -> None:
         self.left -= characters
         if self.left < 0:
-            message = f"The template's functions expand beyond the limit of {MOST_CHARACTERS // 2**20} MiB."
+            message = f"The template's functions or patterns work beyond the limit of {MOST_CHARACTERS // 2**20} MiB."
             raise flaw(path, message, "Split the template.", "template.limit")
 
     def pay_for(self, value: Any, path: Path) -> None:

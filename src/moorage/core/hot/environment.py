@@ -6,6 +6,7 @@ from typing import Any
 
 from moorage.core.hot.values import expect, fields, flaw, optional, require_storable
 
+MOST_ALIASES = 1000
 SECTIONS = ("parameters", "parameter_defaults", "resource_registry")
 UNSERVED_SECTIONS = ("encrypted_param_names", "event_sinks", "parameter_merge_strategies")
 
@@ -38,6 +39,8 @@ def read_environment(written: Any) -> Environment:
     if unserved or registry.get("resources"):
         at = unserved[:1] or ["resource_registry", "resources"]
         raise flaw((*path, *at), "Moorage does not support this.", "Leave it out.")
+    if len(registry) > MOST_ALIASES:
+        raise flaw((*path, "resource_registry"), f"It has more than the limit of {MOST_ALIASES} entries.")
     aliases = {
         name: expect(target, str, (*path, "resource_registry", name))
         for name, target in registry.items()

@@ -2,18 +2,22 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import re2
 
 from moorage.core.hot import values
+from moorage.core.hot.budget import Budget
 from moorage.core.hot.values import Path, as_boolean, as_number, expect, fields, flaw, optional
 
 MOST_PATTERN_CHARACTERS = 1000
-MOST_MATCHED_CHARACTERS = 8192
 MOST_CONSTRAINTS = 16
 _MOST_PATTERN_BYTES = 256 * 1024
+_STEPS_PER_CHARACTER = 16
+"""How many steps of matching cost as much of the budget as a character does."""
+_STEPS_TO_COMPILE = 64
+"""For each instruction of a pattern."""
 
 
 def _string(value: Any) -> str:
@@ -59,6 +63,7 @@ _KEYS = ("type", "default", "label", "description", "hidden", "immutable", "tags
 class Rule:
     holds: Callable[[Any], bool]
     complaint: str
+    cost: Callable[[Any], int] = lambda _: 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +79,7 @@ class Parameter:
     look_ups: Mapping[str, str]
     """The custom constraints, which only the service can judge, each with its description."""
 
-    def read(self, given: Any) -> Any:
+    def read(self, given: Any, budget: Budget) -> Any:
         path = ("parameters", self.name)
         try:
             value = _TYPES[self.type](given)
@@ -82,6 +87,7 @@ class Parameter:
             raise flaw(path, f"The value {error}.", code="template.parameter") from None
         values.require_storable(value, path)
         for rule in self.rules:
+            budget.spend(rule.cost(value), path)
             if not rule.holds(value):
                 raise flaw(path, rule.complaint, code="template.parameter")
         return value
@@ -104,7 +110,7 @@ def read_parameter(name: str, written: Any, version: str) -> Parameter:
             look_ups[expect(argument, str, (*at, word))] = description
         else:
             rule = _rule(word, argument, kind, (*at, word))
-            rules.append(Rule(rule.holds, description or rule.complaint))
+            rules.append(replace(rule, complaint=description or rule.complaint))
     hidden, immutable = (optional(found.get(key), bool, (*path, key)) for key in ("hidden", "immutable"))
     label, description = str(found.get("label") or name), str(found.get("description") or "")
     return Parameter(
@@ -120,13 +126,13 @@ def bind(
         if name not in parameters:
             message = f"The template has no parameter '{name[:64]}'."
             raise flaw((), message, values.choices(name, parameters), "template.parameter")
-    bound = {}
+    bound, budget = {}, Budget()
     for name, parameter in parameters.items():
         offered = [v for v in (given.get(name), defaults.get(name), parameter.default) if v is not None]
         if not offered:
             hint = f"Give one with --parameter {name}=VALUE, or in an environment file."
             raise flaw(("parameters", name), "It has no value and no default.", hint, "template.parameter")
-        bound[name] = parameter.read(offered[0])
+        bound[name] = parameter.read(offered[0], budget)
     return bound
 
 
@@ -198,16 +204,16 @@ def _pattern(pattern: str, path: Path) -> Rule:
     options = re2.Options()
     options.log_errors, options.never_capture, options.max_mem = False, True, _MOST_PATTERN_BYTES
 
-    def matches(text: str) -> bool:
-        # Compiled at each use: a template may hold thousands, each of which would keep its memory.
-        if len(text) > MOST_MATCHED_CHARACTERS:
-            raise flaw(
-                path, f"The value is longer than the {MOST_MATCHED_CHARACTERS} characters that are matched."
-            )
+    def compiled() -> Any:
+        # Not kept: a template may hold thousands, and the library caches the last few.
         try:
-            return re2.compile(pattern, options).fullmatch(text) is not None
+            return re2.compile(pattern, options)
         except re2.error:
             hint = "Patterns are RE2's: they have no look-around and no back-references."
             raise flaw(path, "The pattern is malformed or too large.", hint) from None
 
-    return Rule(matches, f"The value must match the pattern {pattern}.")
+    return Rule(
+        lambda text: compiled().fullmatch(text) is not None,
+        f"The value must match the pattern {pattern}.",
+        lambda text: compiled().programsize * (len(text) + _STEPS_TO_COMPILE) // _STEPS_PER_CHARACTER,
+    )

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, Response
 
 from moorage.core.hot.blueprint import types_of
-from moorage.core.hot.parameters import Parameter
+from moorage.core.hot.parameters import Parameter, bind
 from moorage.core.hot.template import VERSIONS, read_template
 from moorage.core.hot.values import MASK
 from moorage.openstack import edge
@@ -21,9 +21,8 @@ def validate(body: edge.Body) -> Response:
     source = edge.parse(StackBody, body).source()
     template = read_template(source.template)
     types_of(template, source.environment, list(TYPES))
-    for name, value in source.environment.parameters.items():
-        if name in template.parameters:
-            template.parameters[name].read(value)
+    given = source.environment.parameters
+    bind({name: each for name, each in template.parameters.items() if given.get(name) is not None}, {}, given)
     parameters = {name: _described(parameter) for name, parameter in template.parameters.items()}
     return edge.reply({"Description": template.description, "Parameters": parameters})
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from moorage.core.errors import Invalid
-from moorage.core.hot.blueprint import Blueprint, Source
+from moorage.core.hot.blueprint import Blueprint, Source, types_of
+from moorage.core.hot.template import read_template
 from moorage.core.hot.values import flaw
 from moorage.core.words import listed
 from moorage.services import aggregates, naming
@@ -16,6 +17,7 @@ from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.services.stacks import engine, history, live, reading
 from moorage.services.stacks.engine import Step
+from moorage.services.stacks.registry import TYPES
 from moorage.services.stacks.resource_type import Run
 from moorage.store.stacks import Resource, StackRecord, stack_events, stacks
 from moorage.store.transactions import Reader, Writer
@@ -86,6 +88,8 @@ def put(
 ) -> tuple[StackRecord, list[Step]]:
     """Call `aggregates.settle` before the transaction ends. A client that waits needs even an idle update to count."""
     source = _merged(old.source, revision) if revision.merges else revision.source
+    # Before the parameters, or a person would hunt for values only to learn that the template cannot be served.
+    types_of(read_template(source.template), source.environment, list(TYPES))
     blueprint = reading.blueprint_of(replace(old, source=source))
     if old.revision:
         _require_immutables_kept(reading.blueprint_of(old), blueprint)
