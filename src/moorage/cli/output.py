@@ -18,7 +18,6 @@ from rich.text import Text
 
 from moorage.core.clock import DAY, HOUR, MINUTE, Instant, length_text
 from moorage.core.errors import MoorageError
-from moorage.core.words import counted as counted
 
 T = TypeVar("T")
 Part = str | Text

@@ -13,6 +13,7 @@ from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.core.words import counted
 from moorage.wire.stacks import Stack, StackResource, StackSummary
 
 app = Typer()
@@ -55,7 +56,7 @@ def delete(name: StackName, yes: YesFlag = False, as_json: JsonFlag = False) -> 
     """Delete a stack and all that it made, servers and their disks included."""
     with connect() as service:
         stack = service.get(path("stacks", name), Stack)
-        confirm(f"Delete stack {stack.name} and its {output.counted(len(stack.resources), 'resource')}?", yes)
+        confirm(f"Delete stack {stack.name} and its {counted(len(stack.resources), 'resource')}?", yes)
         service.send("DELETE", path("stacks", stack.id))
     emit_deleted("Deleted stack", stack.name, as_json)
 
