@@ -130,3 +130,9 @@ def test_a_disk_whose_warning_was_missed_gets_one_and_a_day(lab, kept):
     assert disks(lab)["a"] == {kept["id"]}
     lab.jump_to(at(9, day=9))
     assert (disks(lab)["a"], lab.get("/vms")) == (set(), [])
+
+
+def test_a_late_warning_takes_no_room_that_is_promised_to_another_booking(lab, kept):
+    lab.book("big", at(12, day=8), cores=1, disk_gib=4096, on=["a"])
+    lab.jump_to(at(9, day=8))
+    assert (lab.vm("train")["disk_kept_until"], lab.lease("big")["degraded"]) == (iso(at(12, day=8)), False)

@@ -1,10 +1,8 @@
 """Warning once before a lease ends, and before a kept disk is deleted."""
 
-from dataclasses import replace
-
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import DAY, Instant, iso
-from moorage.services import journal, ledger
+from moorage.services import guests, journal
 from moorage.services.site import Site
 from moorage.store import reminders
 from moorage.store.leases import LeaseRecord, leases
@@ -38,9 +36,7 @@ def spare_unwarned(site: Site, tx: Writer, host_id: int) -> None:
         if overdue and not reminders.reminders.first(
             tx, kind=EXPIRING, subject_id=disk.id, deadline=disk.end
         ):
-            spared = replace(disk, end=tx.now + _disk_warning_s(site))
-            ledger.amend(tx, host_id, [spared])
-            warn_of_deletion(tx, spared)
+            warn_of_deletion(tx, guests.keep_disk(tx, disk, tx.now + _disk_warning_s(site)))
 
 
 def warn_of_end(tx: Writer, lease: LeaseRecord) -> None:
