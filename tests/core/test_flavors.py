@@ -124,8 +124,8 @@ def test_traits_and_metadata_steer():
     ("specs", "problem"),
     [
         (
-            {"hw:cpu_threads_policy": "avoid"},
-            "hw:cpu_threads_policy is not supported. Did you mean 'hw:cpu_thread_policy'?",
+            {"hw:cpu_thread_polcy": "isolate"},
+            "hw:cpu_thread_polcy is not supported. Did you mean 'hw:cpu_thread_policy'?",
         ),
         ({"quota:disk_read_iops_sec": "9"}, "quota:disk_read_iops_sec is not supported"),
         ({"resources:NUMA_SOCKET": "1"}, "resources:NUMA_SOCKET is not supported"),
@@ -157,3 +157,12 @@ def test_what_cannot_be_honoured_is_reported(specs, problem):
 
 def test_a_second_disk_is_reported():
     assert read({}, swap_mib=512).problems == ("a guest has one disk, so there can be no swap disk",)
+
+
+def test_a_spelling_that_nova_never_read_is_a_warning():
+    reading = read({"hw:cpu_threads_policy": "avoid"})
+
+    assert (reading.request, reading.problems) == (read({}).request, ())
+    assert reading.warnings == (
+        "hw:cpu_threads_policy has no effect, here or in Nova, whose key is hw:cpu_thread_policy",
+    )

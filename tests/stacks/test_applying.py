@@ -98,10 +98,8 @@ def test_the_examples_apply_or_name_the_type_that_is_not_supported(lab):
 
     lab.add_host("free", mode="on_demand")
     lab.add_image("OpenWRT")
-    # It misspells an extra spec, which Nova ignores and Moorage reports.
-    numa = example("flavor-numa-count")
-    assert "hw:cpu_threads_policy is not supported" in problems(lab, numa)[0]
-    outputs("numa", numa.replace("'hw:cpu_threads_policy': 'avoid'", ""))
+    (warning,) = apply(lab, example("flavor-numa-count"), options={"stack": "numa"})["warnings"]
+    assert "hw:cpu_threads_policy has no effect" in warning
     lab.settle()
     assert [(vm["state"], len(vm["vcpus"]), len(vm["cells"])) for vm in lab.get("/vms")] == [
         ("running", 8, 2)

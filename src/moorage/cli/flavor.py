@@ -95,6 +95,8 @@ def _show(flavor: Flavor) -> None:
         "Disk": _disk(flavor),
     }
     output.fields({**sizes, "For": _audience(flavor), "Id": flavor.id, **flavor.extra_specs})
+    for warning in flavor.warnings:
+        say(bold("warning"), f": {warning}.")
     for problem in flavor.problems:
         say(output.state("error"), f": {problem}.")
 

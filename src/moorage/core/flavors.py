@@ -18,6 +18,8 @@ from moorage.core.request import Align, DeviceAsk, Request, Shape
 T = TypeVar("T")
 
 _AGGREGATE = "aggregate_instance_extra_specs:"
+_NEVER_READ = {"hw:cpu_threads_policy": "hw:cpu_thread_policy"}
+"""Spellings that are common in templates, and that Nova ignores. Whoever uses them has never had their effect."""
 _PARTS = ("sockets", "cores", "threads")
 _UNITS_KIB = {"": 1, "k": 1, "m": 1024, "g": 1024**2}
 
@@ -54,6 +56,7 @@ class Reading:
     request: Request
     problems: tuple[str, ...]
     """Each is a reason why the request is not what the flavor asks for."""
+    warnings: tuple[str, ...] = ()
 
 
 class _Specs:
@@ -115,7 +118,7 @@ def read_flavor(flavor: Flavor, around: Surroundings) -> Reading:
 
     specs.require(not flavor.ephemeral_gib, "a guest has one disk, so there can be no ephemeral one")
     specs.require(not flavor.swap_mib, "a guest has one disk, so there can be no swap disk")
-    for key in specs.left:
+    for key in sorted(specs.left.keys() - _NEVER_READ):
         specs.problems.append(f"{key} is not supported. {did_you_mean(key, specs.asked_for)}".strip(". "))
     shape = Shape(
         memory_mib=memory_mib,
@@ -127,7 +130,11 @@ def read_flavor(flavor: Flavor, around: Surroundings) -> Reading:
         devices=devices,
     )
     steering = Steering(specs=tuple(requirements), traits=tuple(host_traits))
-    return Reading(Request(shape, disk_gib=disk_gib or None, steering=steering), tuple(specs.problems))
+    idle = ((key, meant) for key, meant in _NEVER_READ.items() if key in specs.left)
+    warnings = tuple(f"{key} has no effect, here or in Nova, whose key is {meant}" for key, meant in idle)
+    return Reading(
+        Request(shape, disk_gib=disk_gib or None, steering=steering), tuple(specs.problems), warnings
+    )
 
 
 def require_honoured(flavor: Flavor, reading: Reading) -> Request:

@@ -65,14 +65,24 @@ def add(tx: Writer, flavor: Flavor) -> None:
         if taken:
             raise naming.taken("flavor", taken)
     flavors.add(tx, flavor)
-    tx.record("flavor.added", flavor.name, f"Flavor {flavor.name} was added.", flavor_id=flavor.id)
+    tx.record(
+        "flavor.added",
+        flavor.name,
+        " ".join([f"Flavor {flavor.name} was added.", *remarks(tx, flavor)]),
+        flavor_id=flavor.id,
+    )
 
 
 def update(tx: Writer, flavor: Flavor) -> None:
     """Bookings and VMs are not touched: each keeps what the flavor was when it was used."""
     if flavors.get(tx, flavor.id) != flavor:
         flavors.save(tx, flavor)
-        tx.record("flavor.changed", flavor.name, f"Flavor {flavor.name} was changed.", flavor_id=flavor.id)
+        tx.record(
+            "flavor.changed",
+            flavor.name,
+            " ".join([f"Flavor {flavor.name} was changed.", *remarks(tx, flavor)]),
+            flavor_id=flavor.id,
+        )
 
 
 def remove(tx: Writer, flavor: Flavor) -> None:
@@ -98,6 +108,15 @@ def reading_of(db: Reader, flavor: Flavor) -> Reading:
     return read_flavor(flavor, around)
 
 
+def remarks(db: Reader, flavor: Flavor) -> list[str]:
+    """What whoever sets the flavor should be told."""
+    reading = reading_of(db, flavor)
+    unusable = (
+        [f"Flavor {flavor.name} cannot be used: {'; '.join(reading.problems)}."] if reading.problems else []
+    )
+    return [*unusable, *(f"In flavor {flavor.name}, {warning}." for warning in reading.warnings)]
+
+
 def views(db: Reader, caller: Caller, found: Sequence[Flavor]) -> list[wire.Flavor]:
     names = {project.id: project.name for project in visible_projects(db, caller)}
     return [
@@ -111,7 +130,8 @@ def views(db: Reader, caller: Caller, found: Sequence[Flavor]) -> list[wire.Flav
             public=flavor.public,
             projects=[names[project_id] for project_id in flavor.project_ids if project_id in names],
             description=flavor.description,
-            problems=list(reading_of(db, flavor).problems),
+            problems=list(reading.problems),
+            warnings=list(reading.warnings),
         )
-        for flavor in found
+        for flavor, reading in ((flavor, reading_of(db, flavor)) for flavor in found)
     ]

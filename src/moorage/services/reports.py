@@ -31,6 +31,7 @@ class VmNews:
 
 
 def take(site: Site, agent: enrolment.Agent, report: Report) -> None:
+    enrolment.require_possible(report.facts.machine)
     with site.store.read() as db:
         old = hosts.get(db, agent.host_id)
         if old.removed or not _brings_news(db, old, report):
@@ -66,7 +67,6 @@ def _host_after(db: Reader, host: HostRecord, report: Report) -> HostRecord:
 
 
 def _take_host_news(site: Site, tx: Writer, old: HostRecord, new: HostRecord) -> None:
-    enrolment.require_possible(new.machine)
     before = tx.fleet[new.id]
     hosts.save(tx, new)
     tx.touch(new.id)

@@ -36,3 +36,4 @@ class Flavor(Reply):
     description: str | None
     problems: list[str]
     """What cannot be honoured. A flavor with any is refused when it is used."""
+    warnings: list[str]

@@ -61,11 +61,10 @@ def _remove(work: Work, declared: Declaration[FlavorSpec]) -> None:
 
 
 def _report(work: Work) -> None:
-    for flavor in flavors.views(work.tx, work.caller, flavors.visible(work.tx, work.caller)):
-        if flavor.problems and (declared := work.declared.get((KIND.name, flavor.name))):
-            work.findings.warn(
-                declared.place(), f"Flavor {flavor.name} cannot be used: {'; '.join(flavor.problems)}."
-            )
+    for flavor in flavors.visible(work.tx, work.caller):
+        if declared := work.declared.get((KIND.name, flavor.name)):
+            for remark in flavors.remarks(work.tx, flavor):
+                work.findings.warn(declared.place(), remark)
 
 
 KIND: Kind[FlavorSpec] = Kind("Flavor", FlavorSpec, _current, _put, _remove, finish=(_report,), names=Line)

@@ -7,6 +7,7 @@ from moorage.core.hot.blueprint import Source
 from moorage.manifests.kind import Declaration, Kind, Work
 from moorage.manifests.kinds import aggregate
 from moorage.manifests.validation import Spec
+from moorage.services import flavors
 from moorage.services.declarations import Transaction
 from moorage.services.stacks import changes, reading
 
@@ -39,6 +40,10 @@ def _put(work: Work, declared: Declaration[StackSpec]) -> None:
     else:
         gone = (step.resource for step in steps if step.destroys)
         work.losses.extend(f"the {each.type} '{each.name}' of stack '{name}'" for each in gone)
+        made = {step.resource.physical_id for step in steps}
+        for flavor in (each for each in flavors.visible(tx, caller) if each.id in made):
+            for remark in flavors.remarks(tx, flavor):
+                work.findings.warn(declared.place(), remark)
 
 
 def _remove(work: Work, declared: Declaration[StackSpec]) -> None:
