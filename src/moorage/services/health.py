@@ -41,6 +41,11 @@ def show_health(site: Site, caller: Caller) -> Health:
         )
 
 
+def simulated_hosts(site: Site) -> set[str]:
+    with site.store.read() as db:
+        return {host.name for host in db.fleet.values() if host.simulated}
+
+
 def _complaints(host: Host, record: HostRecord) -> Iterator[tuple[str, str]]:
     if host.fenced:
         yield "fenced", "It was declared to run nothing."

@@ -7,7 +7,7 @@ value instead, which only guards the login form.
 import hashlib
 import hmac
 import secrets
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fastapi import Request, Response
@@ -15,20 +15,15 @@ from fastapi import Request, Response
 from moorage.core.errors import Forbidden
 from moorage.services.logins import LOGIN_VALID_S
 
-Kind = Literal["stranger", "password", "pasted"]
-
 
 class Cookie(NamedTuple):
     kind: str
+    """`stranger`, or where its token came from: `password` or `pasted`."""
     secret: str
 
     @classmethod
-    def of(cls, kind: Kind, secret: str) -> "Cookie":
-        return cls(kind, secret)
-
-    @classmethod
     def for_stranger(cls) -> "Cookie":
-        return cls.of("stranger", secrets.token_hex(24))
+        return cls("stranger", secrets.token_hex(24))
 
     @property
     def proof(self) -> str:

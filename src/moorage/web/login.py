@@ -59,11 +59,11 @@ def log_out(visit: Submitting) -> Response:
 def _by_password(visit: Visit) -> Cookie:
     login = forms.parse(Login, user=visit.form.get("user"), password=visit.form.get("password"))
     client = visit.request.client
-    return Cookie.of("password", logins.log_in(visit.site, login, client.host if client else "").token)
+    return Cookie("password", logins.log_in(visit.site, login, client.host if client else "").token)
 
 
 def _by_token(visit: Visit) -> Cookie:
     try:
-        return Cookie.of("pasted", logins.by_token(visit.site, visit.form["token"].strip()).secret)
+        return Cookie("pasted", logins.by_token(visit.site, visit.form["token"].strip()).secret)
     except Unauthenticated as error:
         raise Unauthenticated(error.code, error.message, "Ask an administrator for a new one.") from None

@@ -59,8 +59,13 @@ def remove_outage(visit: Submitting, outage_id: str) -> Response:
 
 
 def _outages(visit: UserVisit, preview: OutageOutcome | None = None) -> Response:
-    form = visit.form or dict(visit.request.query_params)
-    return visit.render("outages", outages=outages.list_outages(visit.site), preview=preview, form=form)
+    return visit.render(
+        "outages",
+        outages=outages.list_outages(visit.site),
+        preview=preview,
+        simulated=health.simulated_hosts(visit.site),
+        form=visit.form or dict(visit.request.query_params),
+    )
 
 
 @router.get("/events")

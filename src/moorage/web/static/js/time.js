@@ -6,7 +6,7 @@ export const DAY = 24 * HOUR;
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const day = { day: "numeric", month: "short" };
-const clock = { hour: "numeric", minute: "2-digit" };
+const clock = { hour: "2-digit", minute: "2-digit" };
 const styles = {
   day,
   minute: { weekday: "short", ...day, ...clock },
