@@ -1,0 +1,101 @@
+"""How long the calendar takes with 1,000 hosts, from the request to the painted page. It needs Chromium.
+
+python -m benchmarks.calendar_page
+"""
+
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import Page, sync_playwright
+
+from moorage.core.claims import Claim, Purpose
+from moorage.core.clock import DAY, HOUR
+from moorage.core.host import Mode
+from moorage.core.pools import Resource
+from moorage.hardware.presets import PRESETS
+from moorage.server import admin_env
+from moorage.server.service import running
+from moorage.server.settings import Settings
+from moorage.services.site import Site
+from moorage.store.claims import claims
+from moorage.store.hosts import AgentRecord, HostRecord, hosts
+from moorage.store.identity import users
+from moorage.store.leases import LeaseRecord, leases
+
+HOSTS = 1000
+LEASES_PER_HOST = 10
+RUNS = 5
+QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+TIMES = """async () => {
+  const rows = performance.getEntriesByType("resource").find((entry) => entry.name.includes("/rows"));
+  const timeline = document.getElementById("timeline");
+  const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  await frame();
+  const painted = performance.now();
+  for (let screen = 0; screen < 20; screen++) {
+    timeline.scrollTop += timeline.clientHeight;
+    await frame();
+  }
+  return {
+    "reply, ms": rows.duration,
+    "reply, kB": rows.decodedBodySize / 1000,
+    "reply to paint, ms": painted - rows.responseEnd,
+    "scrolling a screen, ms": (performance.now() - painted) / 20,
+  };
+}"""
+
+
+def furnish(site: Site) -> None:
+    """Written straight to the tables. Each host's leases follow one another through the next six days."""
+    rng, agent = random.Random(0), AgentRecord("0", True, False, True, True, ())
+    machines = [PRESETS[name] for name in ("gpu8", "a100x4", "t4x4")]
+    with site.store.write("benchmark") as tx:
+        (admin,), ids = users.find(tx), range(1, HOSTS + 1)
+        for i in ids:
+            machine = machines[i % len(machines)]
+            hosts.add(tx, HostRecord(i, f"sim-{i}", None, Mode.RESERVABLE, machine, agent, {}, tx.now, 0))
+            site.heartbeats[i] = tx.now + DAY
+        tx.touch(*ids)
+        booked, seats = [], []
+        for host in tx.fleet.values():
+            pool = next(pool for pool in host.inventory.capacity if pool.resource is Resource.GPUS)
+            for slot in range(LEASES_PER_HOST):
+                name, start = f"job-{host.id}-{slot}", tx.now + (slot * 14 + rng.randint(1, 4)) * HOUR
+                end, amounts = start + rng.randint(6, 10) * HOUR, {pool: rng.randint(1, 2)}
+                booked.append(LeaseRecord(name, name, admin.project_id, admin.id, start, end, tx.now, tx.now))
+                seats.append(Claim(name, Purpose.LEASE, host.id, start, end, amounts, lease_id=name))
+        leases.add(tx, *booked)
+        claims.add(tx, *seats)
+
+
+def measure(page: Page) -> dict[str, float]:
+    page.reload()
+    page.wait_for_function("() => document.querySelector('.bar')")
+    return page.evaluate(TIMES)
+
+
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running(Settings(data=Path(folder), listen="127.0.0.1:0", database=None, public_url=None)) as site,
+        sync_playwright() as playwright,
+    ):
+        furnish(site)
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+        page.set_default_timeout(120_000)
+        page.goto(f"{site.url}/ui/login#token={admin_env.read(Path(folder))['MOORAGE_TOKEN']}")
+        page.get_by_role("button", name="Continue").click()
+        page.wait_for_selector(".bar")
+        began_s, runs = time.process_time(), [measure(page) for _ in range(RUNS)]
+        print(f"service's CPU for each load, ms: {1000 * (time.process_time() - began_s) / RUNS:.0f}")
+        for name in runs[0]:
+            print(f"{name}: {median(run[name] for run in runs):.0f}")
+
+
+if __name__ == "__main__":
+    main()
