@@ -25,7 +25,8 @@ from moorage.core.errors import Conflict
 from moorage.server import admin_env
 from moorage.server.service import running
 from moorage.server.settings import Settings
-from moorage.sim.demo import IMAGE, furnish, running_racks
+from moorage.sim.demo import IMAGE, furnish, running_racks, visitor_token
+from moorage.web.markup import link
 from moorage.wire.hosts import Host
 from moorage.wire.leases import Lease
 from moorage.wire.vms import Vm
@@ -70,11 +71,12 @@ def demo(
         vm = furnish(service, int(time.time()))
         if vm and vm.state in ("pending", "starting"):
             vm = follow_vm(service, vm, "running", Patience(_START_TIMEOUT_S, quiet=True))
+        pages = f"{served.url}{link('login')}#token={visitor_token(service)}"
         if as_json:
-            print_json({"url": served.url, "admin_env": env_file, "vm": vm})
+            print_json({"url": served.url, "pages": pages, "admin_env": env_file, "vm": vm})
         else:
             _tour(service, vm)
-            _invite_visitor(served.url, env_file)
+            _invite_visitor(served.url, pages, env_file)
         stop.wait()
 
 
@@ -109,8 +111,10 @@ def _tour(service: Connection, vm: Vm | None) -> None:
         show_vm(vm)
 
 
-def _invite_visitor(url: str, env_file: Path) -> None:
-    _heading(f"Serving at {url} until Ctrl-C. In another terminal, try:")
+def _invite_visitor(url: str, pages: str, env_file: Path) -> None:
+    _heading(f"Serving at {url} until Ctrl-C. Open the calendar in a browser, as the demo's administrator:")
+    say("  ", command(pages))
+    _heading("Or in another terminal, try:")
     if scripts := _scripts_off_path():
         say("  ", command(f'export PATH={shlex.quote(str(scripts))}:"$PATH"'))
     say("  ", command(f"source {shlex.quote(str(env_file))}"))
