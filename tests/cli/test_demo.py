@@ -1,5 +1,8 @@
+import re
 import signal
 import socket
+
+import httpx2
 
 from moorage.cli import demo as demo_command
 from moorage.server import admin_env
@@ -27,7 +30,10 @@ def test_the_demo_shows_an_aligned_vm_and_resumes_on_another_port(tmp_path):
             ("reservable", True),
             ("mixed", True),
         }
-        assert [lease["state"] for lease in admin.json("lease list")] == ["active"] * 2 + ["pending"] * 2
+        assert [lease["state"] for lease in admin.json("lease list")] == ["active"] * 5 + ["pending"] * 4
+        url, token = re.search(r"(http\S+)#token=(\w+)", shown).groups()
+        visitor = Caller({**admin.env, "MOORAGE_TOKEN": token})
+        assert (httpx2.get(url, trust_env=False).status_code, len(visitor.json("host list"))) == (200, 7)
 
         to_try = [
             line.removeprefix("  moorage ") for line in shown.splitlines() if line.startswith("  moorage ")
