@@ -10,7 +10,9 @@ from tests.support.lab import Lab, Person, Refused
 from tests.support.tables import tables
 
 PUBLIC = {("GET", "/healthz"), ("GET", "/versions"), ("POST", "/v1/login")}
-OWN_AFFAIRS = {("POST", "/v1/logout"), ("POST", "/v1/tokens")}
+FEED = ("GET", "/calendars/{secret}.ics")
+"""Calendar programs send no headers, so its credential is in its address."""
+OWN_AFFAIRS = {("POST", "/v1/logout"), ("POST", "/v1/tokens"), ("POST", "/v1/me/calendar")}
 """What every user may do, to nobody else's account."""
 CREDENTIAL = "a-credential-of-thirty-two-letters"
 BODIES = {
@@ -57,7 +59,7 @@ def walk(lab, token, *, content=None, skip=()):
     for path, operations in lab.http.get("/openapi.json").json()["paths"].items():
         url = re.sub(r"{(\w+)}", lambda match: lab.things.get(match[1], "1"), path)
         for method, operation in operations.items():
-            if (route := (method.upper(), path)) not in (*PUBLIC, *skip):
+            if (route := (method.upper(), path)) not in (*PUBLIC, FEED, *skip):
                 body = content or json.dumps(BODIES.get(operation["operationId"], {}))
                 answers[route] = lab.http.request(method, url, content=body, headers=headers)
     assert len(answers) > 30
@@ -72,6 +74,10 @@ def let_in(answers):
 @pytest.mark.parametrize("content", [None, b"{not json", b"\xff\xfe\xfd", b"[]"])
 def test_without_a_credential_every_route_answers_401_whatever_the_body(lab, token, content):
     assert let_in(walk(lab, token, content=content)) == set()
+
+
+def test_a_guessed_feed_address_shows_nothing(lab):
+    assert lab.http.get("/calendars/guessed.ics").json()["error"]["code"] == "feed.not_found"
 
 
 def test_health_versions_and_the_schema_need_no_credential(lab):
