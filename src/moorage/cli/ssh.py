@@ -22,6 +22,7 @@ from moorage.wire.vms import Login
 PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 _POLLS_FOR_HOST_KEYS = 20
 """cloud-init prints them after sshd has started, and also after the user's scripts, which may take hours."""
+_GREETING_SECONDS = 30
 _TAKES_VALUE = re.compile("-[BbcDEeFIiJLlmOoPpQRSWw]")
 
 
@@ -78,7 +79,7 @@ def _when_ready(service: Connection, vm: str, words: Sequence[str], patience: Pa
                     raise
                 refusal = error
             else:
-                answers += _answers(login, words)
+                answers += bool(answers) or _answers(login, words)
                 if answers > (_POLLS_FOR_HOST_KEYS if login.booting else 0):
                     break
             patience.waiting_for(f"VM '{vm}' to boot, and ssh to answer")
@@ -98,8 +99,10 @@ def _answers(login: Login, words: Sequence[str]) -> bool:
     if "port" not in settings or settings.keys() & {"proxyjump", "proxycommand"}:
         return True
     try:
-        with socket.create_connection((settings["hostname"], int(settings["port"])), timeout=3):
-            return True
+        with socket.create_connection((settings["hostname"], int(settings["port"])), timeout=3) as probe:
+            # Probes that sshd has yet to serve count against its MaxStartups, so each waits for its greeting.
+            probe.settimeout(_GREETING_SECONDS)
+            return probe.recv(4) == b"SSH-"
     except OSError:
         return False
 
