@@ -239,7 +239,12 @@ def test_secrets_are_shown_once_and_work(lab):
 def test_a_machine_set_is_scaled(lab):
     lab.add_host("h1", mode="mixed")
     lab.add_image()
-    document = "{apiVersion: moorage/v1, kind: MachineSet, metadata: {name: ci}, spec: {replicas: 0, template: {image: tiny, gpus: 8}}}"
+    document = """
+        apiVersion: moorage/v1
+        kind: MachineSet
+        metadata: {name: ci}
+        spec: {replicas: 0, template: {image: tiny, gpus: 8}}
+    """
     lab.post(
         "/declarations/apply",
         files=[{"name": "set.yaml", "content": base64.b64encode(document.encode()).decode()}],

@@ -87,8 +87,6 @@ def _answer_failures(pages: FastAPI) -> None:
 
     @pages.exception_handler(Unauthenticated)
     def stranger(request: Request, error: Unauthenticated) -> Response:
-        if request.headers.get("sec-fetch-dest") == "empty":  # A script's request: it reloads the page.
-            return Response(status_code=401)
         here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(link("login", next=here if request.method == "GET" else None), 303)
 

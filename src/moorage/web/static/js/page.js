@@ -5,7 +5,9 @@ import { localise } from "./time.js";
 const REFRESH_MS = 4000;
 
 localise(document);
-document.querySelector(".rail [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+// On a phone the pages are one row. `scrollIntoView` would also move the place where the Tab key starts.
+const current = document.querySelector(".rail [aria-current]");
+current?.parentElement.scrollTo({ left: current.offsetLeft - (innerWidth - current.offsetWidth) / 2 });
 
 addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;

@@ -4,7 +4,10 @@ import { localise } from "./time.js";
 /** If the session has ended, the page is loaded again, which leads to the login. */
 export async function ask(url, options) {
   const reply = await fetch(url, options);
-  if (reply.status === 401) location.reload();
+  if (reply.redirected) {
+    location.reload();
+    throw new Error("The session has ended.");
+  }
   return reply;
 }
 

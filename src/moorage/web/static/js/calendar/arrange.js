@@ -55,9 +55,9 @@ export function freeTogether(hosts) {
   return [...changes].sort(([a], [b]) => a - b).map(([time, change]) => [time, (level += change)]);
 }
 
-/** At most `most` spans of equal counts. Where steps are finer than that, a span has the least of them. */
-export function spansOf(steps, period, most) {
-  const finest = (period.end - period.start) / most;
+/** Spans of equal counts. Neighbours that are each under `share` of the period become one, with the lesser count. */
+export function spansOf(steps, period, share) {
+  const finest = (period.end - period.start) * share;
   const spans = [];
   steps.forEach(([start, free], n) => {
     const end = steps[n + 1]?.[0] ?? period.end;

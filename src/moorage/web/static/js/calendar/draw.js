@@ -3,7 +3,8 @@
 import { DAY, formatter, timeText, toDate } from "../time.js";
 import { freeTogether, lanesOf, spansOf } from "./arrange.js";
 
-const MOST_SPANS = 60;
+/** The share of the width that a digit of a label needs, with one more for its margin. */
+const DIGIT = 0.012;
 const STRANGERS = { foreign: "Another VM", allocation: "Allocation" };
 
 const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
@@ -119,10 +120,10 @@ export class Drawing {
 
   #free(steps, gpus) {
     if (!gpus) return [];
-    return spansOf(steps, this.period, MOST_SPANS).map((span) => {
+    const label = DIGIT * (String(gpus).length + 1);
+    return spansOf(steps, this.period, label).map((span) => {
       const room = this.period.share(span.end) - this.period.share(span.start);
-      const digits = String(span.free);
-      const element = make("span", "free", room > 0.07 ? `${digits} free` : room > 0.008 * (digits.length + 1) && digits);
+      const element = make("span", "free", room > label + 3 * DIGIT ? `${span.free} free` : room >= label && String(span.free));
       element.title = `${span.free} of ${counted(gpus, "GPU")} free from ${timeText(span.start)}`;
       element.style.setProperty("--share", span.free / gpus);
       return place(element, this.period, span);
