@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -25,9 +25,9 @@ from moorage.openstack import auth
 from moorage.openstack.microversions import Microversions
 from moorage.services.access import Caller
 from moorage.services.site import Site
+from moorage.wire.malformed import malformed
 
 MOST_BODY_BYTES = 2**20
-_PROBLEMS_SHOWN = 5
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -66,7 +66,7 @@ def parse(model: type[M], body: bytes) -> M:
     try:
         return model.model_validate_json(body)
     except ValidationError as error:
-        raise _malformed(error.errors()) from None
+        raise malformed(error.errors()) from None
 
 
 async def _require_no_nul(request: Request) -> None:
@@ -141,8 +141,8 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
         return reply(form(error.status, error.code, _text(error)), error.status, headers)
 
     @service.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> Response:
-        return await known(request, _malformed(error.errors()))
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return await known(request, malformed(error.errors(), outer_steps=1))
 
     @service.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
@@ -161,16 +161,3 @@ def _text(error: MoorageError) -> str:
     reasons = error.details.get("reasons")
     said = [reason["message"] for reason in reasons] if isinstance(reasons, list) else []
     return " ".join([error.message, *said, error.hint])
-
-
-def _malformed(problems: Iterable[Mapping[str, Any]]) -> Invalid:
-    texts = list(dict.fromkeys(map(_problem, problems)))[:_PROBLEMS_SHOWN]
-    return Invalid("request.invalid", f"{'; '.join(texts)}.", "Correct that and try again.")
-
-
-def _problem(problem: Mapping[str, Any]) -> str:
-    """Never the value itself, which may be a password."""
-    if problem["type"] == "json_invalid":
-        return "The body is not JSON"
-    place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part)) or "body"
-    return f"{place[:120]}: {problem['msg'].removeprefix('Value error, ')}"
