@@ -125,11 +125,13 @@ def test_traits_and_metadata_steer():
     [
         (
             {"hw:cpu_thread_polcy": "isolate"},
-            "hw:cpu_thread_polcy is not supported. Did you mean 'hw:cpu_thread_policy'?",
+            "hw:cpu_thread_polcy is not supported (did you mean 'hw:cpu_thread_policy'?)",
         ),
         ({"quota:disk_read_iops_sec": "9"}, "quota:disk_read_iops_sec is not supported"),
         ({"resources:NUMA_SOCKET": "1"}, "resources:NUMA_SOCKET is not supported"),
         ({"hw:cpu_policy": "mixed"}, "hw:cpu_policy must be shared or dedicated, not 'mixed'"),
+        ({**DEDICATED, "resources:VCPU": "4"}, "resources:VCPU needs shared CPUs"),
+        ({"trait1:CUSTOM_A": "required"}, "trait1:CUSTOM_A needs devices in resources1"),
         ({"group_policy": "isolate"}, "group_policy must be none, not 'isolate'"),
         ({"hw:cpu_thread_policy": "isolate"}, "hw:cpu_thread_policy needs hw:cpu_policy=dedicated"),
         (
@@ -153,6 +155,24 @@ def test_what_cannot_be_honoured_is_reported(specs, problem):
     (reported,) = read(specs).problems
 
     assert reported.startswith(problem)
+
+
+def test_a_spec_that_waits_for_another_is_not_wrong_in_itself():
+    reading = read({"hw:numa_cpus.0": "0-3", "trait1:CUSTOM_A": "required", "hw:cpu_policy": "x", "a:b": "c"})
+
+    assert "hw:numa_cpus.0 needs hw:numa_nodes above 0" in reading.problems
+    assert reading.wrong.keys() == {"hw:cpu_policy", "a:b"}
+
+
+def test_a_cards_trait_holds_for_gpus_of_any_model_too():
+    request = read({"resources:PGPU": "2", "trait:CUSTOM_BIG": "required"}).request
+
+    big = Alias("PGPU", (Selector(resource_class="PGPU", traits=("CUSTOM_BIG",)),))
+    assert (request.shape.gpus, request.shape.devices, request.steering.traits) == (
+        0,
+        (DeviceAsk(big, 2),),
+        (),
+    )
 
 
 def test_a_second_disk_is_reported():

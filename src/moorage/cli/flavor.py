@@ -94,7 +94,8 @@ def _show(flavor: Flavor) -> None:
         "Memory": output.size(flavor.memory_mib),
         "Disk": _disk(flavor),
     }
-    output.fields({**sizes, "For": _audience(flavor), "Id": flavor.id, **flavor.extra_specs})
+    specs = {f"{key} =": value for key, value in flavor.extra_specs.items()}
+    output.fields({**sizes, "For": _audience(flavor), "Id": flavor.id, **specs})
     for warning in flavor.warnings:
         say(bold("warning"), f": {warning}.")
     for problem in flavor.problems:

@@ -56,7 +56,9 @@ class Reading:
     request: Request
     problems: tuple[str, ...]
     """Each is a reason why the request is not what the flavor asks for."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
+    wrong: Mapping[str, str]
+    """By spec, those problems that no other spec could mend."""
 
 
 class _Specs:
@@ -66,6 +68,11 @@ class _Specs:
         self.left = dict(specs)
         self.asked_for: set[str] = set()
         self.problems: list[str] = []
+        self.wrong: dict[str, str] = {}
+
+    def reject(self, key: str, predicate: str) -> None:
+        self.wrong[key] = f"{key} {predicate}"
+        self.problems.append(self.wrong[key])
 
     def take(self, key: str, read: Callable[[str], T], expected: str) -> T | None:
         self.asked_for.add(key)
@@ -74,7 +81,7 @@ class _Specs:
         try:
             return read(text)
         except (ValueError, KeyError):
-            self.problems.append(f"{key} must be {expected}, not '{text}'")
+            self.reject(key, f"must be {expected}, not '{text}'")
         except MoorageError as error:
             self.problems.append(f"{key}: {error.message.removesuffix('.')}")
         return None
@@ -104,13 +111,11 @@ def read_flavor(flavor: Flavor, around: Surroundings) -> Reading:
     nodes = specs.number("hw:numa_nodes", most=64)
     cpus = _cpus(specs, flavor.vcpus, nodes, memory_mib, block_mib(page_size_kib))
     traits = _traits(specs, "")
-    gpus = specs.number("resources:PGPU", 0, 1024) or 0
-    devices = _devices(
-        specs, around, [trait for trait in traits if trait.removeprefix("!") in around.card_traits]
-    )
-    host_traits = [
-        trait for trait in traits if not (devices and trait.removeprefix("!") in around.card_traits)
-    ]
+    card_traits = [trait for trait in traits if trait.removeprefix("!") in around.card_traits]
+    # A shape's own GPUs are of any kind, so those that must have a trait are asked for as devices.
+    gpus = 0 if card_traits else specs.number("resources:PGPU", 0, 1024) or 0
+    devices = _devices(specs, around, card_traits)
+    host_traits = [trait for trait in traits if not (devices and trait in card_traits)]
     requirements = [
         (key[0].removeprefix(_AGGREGATE), specs.left.pop(key[0]))
         for key in specs.keys(f"{_AGGREGATE}.+|[^:]+")
@@ -118,8 +123,7 @@ def read_flavor(flavor: Flavor, around: Surroundings) -> Reading:
 
     specs.require(not flavor.ephemeral_gib, "a guest has one disk, so there can be no ephemeral one")
     specs.require(not flavor.swap_mib, "a guest has one disk, so there can be no swap disk")
-    for key in sorted(specs.left.keys() - _NEVER_READ):
-        specs.problems.append(f"{key} is not supported. {did_you_mean(key, specs.asked_for)}".strip(". "))
+    _report_unread(specs)
     shape = Shape(
         memory_mib=memory_mib,
         gpus=gpus,
@@ -132,16 +136,26 @@ def read_flavor(flavor: Flavor, around: Surroundings) -> Reading:
     steering = Steering(specs=tuple(requirements), traits=tuple(host_traits))
     idle = ((key, meant) for key, meant in _NEVER_READ.items() if key in specs.left)
     warnings = tuple(f"{key} has no effect, here or in Nova, whose key is {meant}" for key, meant in idle)
-    return Reading(
-        Request(shape, disk_gib=disk_gib or None, steering=steering), tuple(specs.problems), warnings
-    )
+    request = Request(shape, disk_gib=disk_gib or None, steering=steering)
+    return Reading(request, tuple(specs.problems), warnings, specs.wrong)
+
+
+def _report_unread(specs: _Specs) -> None:
+    for key in sorted(specs.left.keys() - _NEVER_READ):
+        if cell := re.fullmatch(r"hw:numa_(?:cpus|mem)\.(0|[1-9][0-9]?)", key):
+            specs.problems.append(f"{key} needs hw:numa_nodes above {cell[1]}")
+        elif group := re.fullmatch(r"trait([\w-]+):.+", key):
+            specs.problems.append(f"{key} needs devices in resources{group[1]}")
+        else:
+            guess = did_you_mean(key, specs.asked_for).strip().replace("Did", "did", 1)
+            specs.reject(key, f"is not supported ({guess})" if guess else "is not supported")
 
 
 def require_honoured(flavor: Flavor, reading: Reading) -> Request:
     if reading.problems:
         raise Invalid(
             "flavor.unsupported",
-            f"Flavor {flavor.name} cannot be honoured: {'; '.join(reading.problems)}".rstrip(".") + ".",
+            f"Flavor {flavor.name} cannot be honoured: {'; '.join(reading.problems)}.",
             "Use another flavor, or ask an administrator to change this one.",
         )
     return reading.request
@@ -171,6 +185,7 @@ def _cpus(specs: _Specs, vcpus: int, nodes: int | None, memory_mib: int, block: 
     pinned, floating = (specs.number(f"resources:{name}", 0, MOST_VCPUS) for name in ("PCPU", "VCPU"))
     specs.require(not (pinned and floating), "a guest cannot mix resources:PCPU and resources:VCPU")
     specs.require(not (pinned and policy == "shared"), "resources:PCPU needs dedicated CPUs")
+    specs.require(not (floating and policy == "dedicated"), "resources:VCPU needs shared CPUs")
     vcpus, dedicated = pinned or floating or vcpus, bool(pinned) or policy == "dedicated"
     threading = specs.choice("hw:cpu_thread_policy", "prefer", "isolate", "require")
     specs.require(dedicated or not threading, "hw:cpu_thread_policy needs hw:cpu_policy=dedicated")

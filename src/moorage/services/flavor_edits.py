@@ -1,6 +1,6 @@
 """Flavors as Nova keeps them: found by id alone, and changed a part at a time."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from moorage.core.errors import Conflict, Invalid, NotFound, not_found
@@ -85,8 +85,9 @@ def set_specs(site: Site, caller: Caller, flavor_id: str, specs: Mapping[str, st
             raise Invalid(
                 "flavor.specs", f"A flavor has at most {MOST_EXTRA_SPECS} extra specs.", "Remove some."
             )
-        if strict:
-            _require_known(flavors.reading_of(db, new).problems, specs)
+        wrong = flavors.reading_of(db, new).wrong if strict else {}
+        if problems := [wrong[key] for key in specs if key in wrong]:
+            raise Invalid("flavor.unsupported", f"{'; '.join(problems)}.", "Correct it, or leave it out.")
         return new
 
     _edit(site, caller, flavor_id, merged)
@@ -147,11 +148,3 @@ def _edit(site: Site, caller: Caller, flavor_id: str, change: Callable[[Reader, 
         flavor = change(tx, _changeable(tx, caller, flavor_id))
         flavors.update(tx, flavor)
         return flavor
-
-
-def _require_known(problems: Collection[str], keys: Collection[str]) -> None:
-    own = tuple(f"{key} {words}" for key in keys for words in ("must be", "is not supported"))
-    if wrong := [problem for problem in problems if problem.startswith(own)]:
-        raise Invalid(
-            "flavor.unsupported", "; ".join(wrong).rstrip(".") + ".", "Correct it, or leave it out."
-        )

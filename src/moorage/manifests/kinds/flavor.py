@@ -14,13 +14,13 @@ from moorage.services.declarations import Reader
 from moorage.wire import flavors as wire
 from moorage.wire.base import Line
 
-Size = Annotated[
+_Mib = Annotated[
     int,
-    Field(ge=1, le=2**30),
     read_with(parse_size_mib),
     PlainSerializer(size_text),
     WithJsonSchema({"type": "string", "examples": ["64G"]}),
 ]
+Size = Annotated[_Mib, Field(ge=1, le=2**30)]
 
 
 class FlavorSpec(Spec):
@@ -28,7 +28,7 @@ class FlavorSpec(Spec):
 
     vcpus: int = Field(ge=1, le=MOST_VCPUS)
     memory: Size
-    disk: Size | None = None
+    disk: Annotated[_Mib, Field(ge=1, le=2**34)] | None = None
     """Rounded up to whole GiB."""
     extra_specs: wire.ExtraSpecs = Field(default_factory=dict)
     public: bool = True
@@ -67,4 +67,4 @@ def _report(work: Work) -> None:
                 work.findings.warn(declared.place(), remark)
 
 
-KIND: Kind[FlavorSpec] = Kind("Flavor", FlavorSpec, _current, _put, _remove, finish=(_report,), names=Line)
+KIND: Kind[FlavorSpec] = Kind("Flavor", FlavorSpec, _current, _put, _remove, finish=(_report,))
