@@ -223,6 +223,9 @@ def test_a_set_in_a_lease_runs_while_that_does_and_its_disks_are_kept(lab):
         ["pending"] * 2,
         ["stopped"] * 2,
     )
+    lab.book("week", cores=4)
+    lab.settle()
+    assert show(lab)["ready"] == 2
 
 
 def test_the_set_lists_its_clusters_hosts_and_why_any_is_passed_over(lab):
@@ -256,6 +259,40 @@ def test_where_no_host_can_pin_machines_start_without_the_policy_and_with_a_warn
         ["old", "new"],
         ["none", "adjust"],
     )
+
+
+def test_a_host_that_the_set_may_not_use_does_not_count_as_one_that_can_pin(lab):
+    lab.add_host("old", mode="mixed", pins=False, rack="r1")
+    lab.add_host("elsewhere", mode="mixed", rack="r2")
+    lab.add_host("leases", rack="r1")
+    lab.call("PUT", "/flavors/f", {"vcpus": 2, "memory_mib": 1024, "extra_specs": {"moorage:pinning": "pin"}})
+
+    declare(lab, 1, {"flavor": "f"}, where="rack=r1")
+
+    assert (each(show(lab), "host"), show(lab)["warnings"]) == (
+        ["old"],
+        ["None of its hosts can pin, so machines start without the policy existing."],
+    )
+
+
+def test_a_cordoned_host_is_passed_over_unless_the_sets_lease_holds_it(lab):
+    cluster(lab, "gpu8")
+    lab.book("week", cores=4)
+    lab.patch("/hosts/h1", cordoned=True)
+    verdicts = []
+    for spec in ({}, {"lease": "week"}):
+        declare(lab, 0, {"cores": 2}, **spec)
+        verdicts += [host["passed_over"] for host in show(lab)["hosts"]]
+
+    assert verdicts == ["cordoned", None]
+
+
+def test_user_data_is_forgotten_when_a_template_stops_naming_it(lab):
+    apply(lab, OPENSHIFT, SECRET)
+
+    apply(lab, OPENSHIFT.replace("first-boot", "other"))
+
+    assert "hunter2" not in str(tables(lab))
 
 
 def test_only_its_project_sees_and_scales_a_set_and_deleting_it_deletes_its_machines(lab):

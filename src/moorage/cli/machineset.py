@@ -90,12 +90,13 @@ def _show(found: MachineSet) -> None:
         empty="  It has no machines.",
         indent=2,
     )
-    say()
     rows = [
         (labelled(h.host, h.simulated), f"passed over: {h.passed_over}" if h.passed_over else "may take them")
         for h in found.hosts
     ]
-    output.table(["host", "verdict"], rows, indent=2)
+    if rows:
+        say()
+        output.table(["host", "verdict"], rows, indent=2)
 
 
 def _machine_row(machine: Vm | WaitingMachine) -> list[output.Cell]:

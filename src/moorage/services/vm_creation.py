@@ -114,7 +114,7 @@ def in_lease(
             f"Lease {lease.name} holds no hardware now: it is {lease.state}.",
             "Wait for its start. A lease that is booked with --image starts its VMs by itself.",
         )
-    own = {seat.host_id: _opened(tx.fleet[seat.host_id]) for seat in held}
+    own = {seat.host_id: opened(tx.fleet[seat.host_id]) for seat in held}
     search = Search(own, request, site.terms(tx))
     usable = [seat for seat in held if any(host.id == seat.host_id for host in search.hosts)]
     if not usable:
@@ -134,7 +134,7 @@ def in_lease(
     )
 
 
-def _opened(host: Host) -> Host:
+def opened(host: Host) -> Host:
     """The hardware is the lease's already, whatever has become of its host's mode, cordon and admission."""
     group = host.membership
     tolls = {f"trait:{trait}" for trait in group.toll}

@@ -108,6 +108,7 @@ def _remove(work: Work, declared: Declaration[MachineSetSpec]) -> None:
 
 
 def _start(work: Work) -> None:
+    sets.forget_unnamed_user_data(work.tx)
     for record in sets.every(work.tx):
         if declared := work.declared.get((KIND.name, record.name)):
             for warning in blueprints.appraise(work.tx, record)[1]:

@@ -11,7 +11,7 @@ from moorage.core.policies import GuestCpus, Pinning
 from moorage.core.refusal import nearest_miss
 from moorage.core.request import Request
 from moorage.core.search import Search
-from moorage.services import setups, wishes
+from moorage.services import setups, vm_creation, wishes
 from moorage.services.access import Caller
 from moorage.services.images import find_image
 from moorage.services.leases import find_lease
@@ -37,8 +37,8 @@ class Blueprint:
     seats: list[Claim]
     hosts: list[Host]
     """Those of its lease, or of its cluster."""
-    unpinned: bool
-    """None of them can pin, so the policy is left out."""
+    left_out: Pinning | None
+    """Its policy, if no host that it may use can pin."""
 
 
 def blueprint_of(db: Reader, record: SetRecord) -> Blueprint:
@@ -56,19 +56,26 @@ def blueprint_of(db: Reader, record: SetRecord) -> Blueprint:
         if host.membership.uuids.issuperset(request.steering.aggregates)
         and (lease is None or any(seat.host_id == host.id for seat in seats))
     ]
-    unpinned = bool(hosts) and request.pins and not any(host.pins for host in hosts)
-    if unpinned and (shape := request.shape):
-        asked = shape.cpus or GuestCpus(Pinning.NONE)
-        request = replace(
-            request, shape=replace(shape, cpus=GuestCpus(Pinning.NONE, asked.vcpus, asked.topology))
-        )
+    request, left_out = replace(request, open_ended=lease is None), None
+    unpinned = _unpinned(request)
+    able = hosts if lease else [h for h in hosts if all(c.holds(h) for c in conditions.lasting(unpinned))]
+    if able and request.pins and not any(host.pins for host in able):
+        request, left_out = unpinned, _cpus(request).pinning
     data = user_data.first(db, name=template.user_data)
     setup = setups.from_wish(
         db, SetupWish(networks=list(template.networks), user_data=data.text if data else None)
     )
-    return Blueprint(
-        owner, image, replace(request, open_ended=lease is None), setup, lease, seats, hosts, unpinned
-    )
+    return Blueprint(owner, image, request, setup, lease, seats, hosts, left_out)
+
+
+def _cpus(request: Request) -> GuestCpus:
+    return (request.shape and request.shape.cpus) or GuestCpus(Pinning.DEDICATED)
+
+
+def _unpinned(request: Request) -> Request:
+    asked = _cpus(request)
+    cpus = GuestCpus(Pinning.NONE, asked.vcpus, asked.topology)
+    return replace(request, shape=request.shape and replace(request.shape, cpus=cpus))
 
 
 def wish_of(record: SetRecord) -> Wish:
@@ -99,9 +106,8 @@ def appraise(db: Reader, record: SetRecord) -> tuple[list[Candidate], list[str]]
     hosts = [
         Candidate(host=h.name, simulated=h.simulated, passed_over=_objection(db, plan, h)) for h in plan.hosts
     ]
-    if plan.unpinned:
-        policy = record.template.pinning or Pinning.DEDICATED
-        warnings.append(f"None of its hosts can pin, so machines start without the policy {policy}.")
+    if plan.left_out:
+        warnings.append(f"None of its hosts can pin, so machines start without the policy {plan.left_out}.")
     if all(host.passed_over for host in hosts):
         why = f" {hosts[0].host} is passed over: {hosts[0].passed_over}." if hosts else ""
         warnings.append(f"No host can take its machines.{why}")
@@ -109,7 +115,9 @@ def appraise(db: Reader, record: SetRecord) -> tuple[list[Candidate], list[str]]
 
 
 def _objection(db: Reader, plan: Blueprint, host: Host) -> str | None:
-    for condition in conditions.lasting(plan.request, quoted=False):
+    if plan.lease:
+        host = vm_creation.opened(host)
+    for condition in (*conditions.lasting(plan.request, quoted=False), *conditions.AVAILABLE):
         if not condition.holds(host):
             return condition.failure
     terms = Terms(db.now)

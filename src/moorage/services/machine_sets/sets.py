@@ -76,7 +76,11 @@ def remove(site: Site, tx: Writer, record: SetRecord) -> None:
     keep_up(site, tx, replace(record, replicas=0))
     sets.delete(tx, id=record.id)
     tx.record("machineset.deleted", record.name, f"Set {record.name} was deleted.", record.project_id)
-    if (name := record.template.user_data) and not names_user_data(tx, name):
+    forget_unnamed_user_data(tx)
+
+
+def forget_unnamed_user_data(tx: Writer) -> None:
+    for name in all_user_data(tx).keys() - {record.template.user_data for record in every(tx)}:
         set_user_data(tx, name, None)
 
 
