@@ -33,6 +33,16 @@ def test_enrolling_makes_a_host_reservable_and_deleting_undoes_it(lab, blazar):
     assert (pool_of(blazar), lab.get("/hosts/h1")["mode"]) == (["h2"], "on_demand")
 
 
+def test_a_host_that_joined_in_the_pool_can_be_added_once_and_keeps_its_mode(lab, blazar):
+    assert blazar.post("/os-hosts", name="h2", gpu="True")["host"]["gpu"] == "True"
+    assert lab.get("/hosts/h2")["mode"] == "mixed"
+    status, message = blazar.refusal("POST", "/os-hosts", {"name": "h2"})
+    assert (status, message.split(".")[0]) == (409, "h2 is in the pool already")
+    lab.patch("/hosts/h2", mode="on_demand")
+    blazar.post("/os-hosts", name="h2")
+    assert pool_of(blazar) == ["h2"]
+
+
 def test_extras_are_the_native_properties_and_null_removes_one(lab, blazar):
     host = blazar.put("/os-hosts/2", ssd="yes", rack=None)["host"]
     native = lab.get("/hosts/h2")["properties"]
@@ -42,7 +52,6 @@ def test_extras_are_the_native_properties_and_null_removes_one(lab, blazar):
 @pytest.mark.parametrize(
     ("method", "route", "body", "status", "words"),
     [
-        ("POST", "/os-hosts", {"name": "h2"}, 409, "in the pool already"),
         ("POST", "/os-hosts", {"name": "h11"}, 404, "Did you mean 'h1'?"),
         ("POST", "/os-hosts", {}, 400, "name: Field required"),
         ("GET", "/os-hosts/1", None, 404, "The pool has no host"),

@@ -282,6 +282,26 @@ def test_affinity_holds_as_a_reservation_grows_around_its_vm(lab, blazar, affini
     assert blazar.homes(lease) == expected
 
 
+@pytest.mark.parametrize(("affinity", "expected"), [(True, ["h3", "h3"]), (False, ["h2", "h3"])])
+def test_affinity_holds_when_a_failed_host_is_swapped(lab, blazar, affinity, expected):
+    lease = blazar.book(instances(2, affinity=affinity))
+    lab.book("leaves-room-for-one", cores=28 if affinity else 26, align="any", memory_mib=1024, on=["h2"])
+    lab.lose("h1")
+    lab.post("/leases/l/swap", host="h1")
+    assert blazar.homes(lease) == expected
+
+
+def test_a_lease_released_before_its_start_has_run_no_event(lab, blazar):
+    early, late = blazar.book(hosts(), name="early"), blazar.book(hosts(), start=NOON)
+    for name in ("early", "l"):
+        lab.release(name)
+    lab.jump_to(at(16))
+    assert [states(blazar.lease(lease)) for lease in (early, late)] == [
+        ("TERMINATED", "deleted", "DONE", "DONE", "DONE"),
+        ("TERMINATED", "deleted", "UNDONE", "UNDONE", "UNDONE"),
+    ]
+
+
 def test_instances_can_be_resized(lab, blazar):
     lease = blazar.book(instances(), start=NOON)
     blazar.update(lease, reservations=amendment(lease, vcpus=8, memory_mb=1024, disk_gb=30))

@@ -10,10 +10,12 @@ from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant, Window, iso, length_text
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict, Invalid
+from moorage.core.host import Fleet
 from moorage.core.lifecycle import grace_s, released
 from moorage.core.quota import Allowance, Excess, Use
 from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import explain
+from moorage.core.request import Request
 from moorage.core.search import Search, last_moments
 from moorage.core.words import listed
 from moorage.services import (
@@ -274,9 +276,8 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
             "Wait for the host, or release the lease and book with --image.",
         )
     guests_there = vms.find(tx, seat_id=old.id, deleted=False)
-    request = replace(old.promise, on=())
     window = lease.window.from_(tx.now)
-    elsewhere = {host_id: host for host_id, host in tx.fleet.items() if host_id != old.host_id}
+    request, elsewhere = _refuge(site, tx, lease, old, replace(old.promise, on=()))
     seat = booking.blank_seat(site, lease, old.reservation_id, window)
     allowance = quotas.allowance_of(tx, lease.project_id)
     if allowance:  # The swap ends the old seat, and leaves the lease's length as it is.
@@ -302,6 +303,30 @@ def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str
     host_id = draft.claims[seat.id].host_id
     lifecycle.advance_host(site, tx, host_id)
     return tx.fleet[host_id].name
+
+
+def _refuge(
+    site: Site, db: Reader, lease: LeaseRecord, old: Claim, request: Request
+) -> tuple[Request, Fleet]:
+    """What replaces a seat, and the hosts where it may: copies that keep together or apart still do."""
+    copies = [s for s in _seats(db, lease) if s.reservation_id == old.reservation_id and s.id != old.id]
+    homes = {seat.host_id for seat in copies} - {old.host_id}
+    barred = {old.host_id, *(homes if request.affinity is False else ())}
+    fleet = {host_id: host for host_id, host in db.fleet.items() if host_id not in barred}
+    if not (request.affinity and copies):
+        return request, fleet
+    if homes:
+        return replace(request, on=(fleet[min(homes)].name,)), fleet
+    if not all(seat.trouble for seat in copies):
+        raise Conflict(
+            "lease.affinity",
+            f"The copies of lease {lease.name} keep to one host, and some of them are whole where they are.",
+            "Change the reservation's affinity, or wait for the host.",
+        )
+    together, window = replace(request, count=len(copies) + 1), lease.window.from_(db.now)
+    for spot in Search(fleet, together, site.terms(db)).spots(window):
+        return replace(request, on=(spot.host.name,)), fleet
+    raise offers.refused(together, explain(fleet, together, window, site.terms(db), quoted=False), [])
 
 
 def _seats(db: Reader, lease: LeaseRecord) -> list[Claim]:

@@ -32,6 +32,23 @@ class OrderRecord:
     terms: Order
 
 
+@dataclass(frozen=True, slots=True)
+class EnrolmentRecord:
+    """A host that `host-create` has added. One that joined as reservable is in the pool without it."""
+
+    host_id: int
+
+
+enrolments = Rows(
+    EnrolmentRecord,
+    sa.Table(
+        "pool_enrolments",
+        metadata,
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), primary_key=True, autoincrement=False),
+    ),
+    key="host_id",
+)
+
 listings = Rows(
     ListingRecord,
     sa.Table(
@@ -102,6 +119,14 @@ def eventful_seats(db: Db, only: Only) -> Iterable[Sequence[Any]]:
     query = sa.select(_claim.reservation_id, _claim.trouble, _claim.end - _claim.start).select_from(_SEATS)
     eventful = sa.or_(_claim.trouble.is_not(None), given_up)
     return db.connection.execute(query.where(_claim.purpose == Purpose.LEASE, eventful, *_where(only)))
+
+
+def unstarted_leases(db: Db, only: Only) -> set[str]:
+    """Those that are over, and of whose seats none was ever held."""
+    query = sa.select(_lease.id).select_from(_SEATS)
+    query = query.where(_lease.state == LeaseState.ENDED, _claim.purpose == Purpose.LEASE, *_where(only))
+    unheld = sa.func.max(_claim.end - _claim.start) == 0
+    return set(db.connection.scalars(query.group_by(_lease.id).having(unheld)))
 
 
 def _where(only: Only) -> list[sa.ColumnElement[bool]]:

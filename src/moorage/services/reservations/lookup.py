@@ -42,6 +42,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     warning_s: int
     parts: list[Part]
     now: Instant
+    unstarted: bool
+    """It is over, and never held any hardware."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +117,13 @@ def _private_flavor(lease: LeaseRecord, part: Part) -> Flavor | None:
 
 
 def _entries(db: Reader, only: orders.Only, hidden: frozenset[str]) -> list[Entry]:
-    """Four queries, however many leases there are."""
+    """Five queries, however many leases there are."""
+    unstarted = orders.unstarted_leases(db, only)
     parts, listed = _parts(db, only, hidden), orders.listed_leases(db, only)
-    return [Entry(LeaseRecord(*fields), warning_s, parts[fields[0]], db.now) for *fields, warning_s in listed]
+    return [
+        Entry(LeaseRecord(*fields), warning_s, parts[fields[0]], db.now, fields[0] in unstarted)
+        for *fields, warning_s in listed
+    ]
 
 
 def _parts(db: Reader, only: orders.Only, hidden: frozenset[str]) -> dict[str, list[Part]]:

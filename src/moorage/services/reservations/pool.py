@@ -14,6 +14,7 @@ from moorage.services.hosts import find_host
 from moorage.services.site import Site
 from moorage.store.hosts import hosts
 from moorage.store.leases import leases
+from moorage.store.orders import EnrolmentRecord, enrolments
 from moorage.store.transactions import Reader, Writer
 from moorage.wire.hosts import HostChange
 from moorage.wire.properties import Property
@@ -51,7 +52,15 @@ def add_host(site: Site, caller: Caller, name: str, extras: Extras) -> Member:
     caller.require_admin("add a host to the pool")
     with site.store.write(caller.name) as tx:
         host = find_host(tx.fleet, name)
+        if enrolments.first(tx, host_id=host.id) and _in_pool(host):
+            raise Conflict(
+                "host.in_pool",
+                f"{host.name} is in the pool already.",
+                "`openstack reservation host set` changes its extra capabilities.",
+            )
         enrol(site, tx, host, extras)
+        enrolments.delete(tx, host_id=host.id)
+        enrolments.add(tx, EnrolmentRecord(host.id))
         return member(tx, caller, str(host.id))
 
 
@@ -75,12 +84,10 @@ def member(db: Reader, caller: Caller, host_id: str) -> Member:
 
 
 def enrol(site: Site, tx: Writer, host: Host, extras: Extras) -> None:
+    """Hosts usually join as reservable. Such a one keeps its mode, and only gets the extras."""
     if _in_pool(host):
-        raise Conflict(
-            "host.in_pool",
-            f"{host.name} is in the pool already: its mode is {host.mode}.",
-            "`openstack reservation host set` changes its extra capabilities.",
-        )
+        set_extras(site, tx, host, extras)
+        return
     if guests := [c for c in host.claims if c.occupies and c.purpose in (Purpose.VM, Purpose.ALLOCATION)]:
         raise Conflict(
             "host.in_use",
@@ -110,6 +117,7 @@ def withdraw(site: Site, tx: Writer, host: Host) -> None:
             "`openstack reservation allocation list host` shows which. Delete them first.",
         )
     host_changes.apply_change(site, tx, host, HostChange(mode="on_demand"))
+    enrolments.delete(tx, host_id=host.id)
 
 
 def list_allocations(site: Site, caller: Caller, host_id: str | None = None) -> dict[int, list[Allocation]]:

@@ -20,6 +20,7 @@ _STATUSES = {
     "active": ("ACTIVE", "active", "DONE", "UNDONE"),
     "ending": ("TERMINATING", "active", "DONE", "IN_PROGRESS"),
     "ended": ("TERMINATED", "deleted", "DONE", "DONE"),
+    "cancelled": ("TERMINATED", "deleted", "UNDONE", "UNDONE"),
     "failed": ("ERROR", "error", "ERROR", "DONE"),
 }
 
@@ -102,6 +103,10 @@ def _stage(entry: Entry) -> str:
         return "starting"
     if state == "ended" and entry.parts and all(part.failed for part in entry.parts):
         return "failed"
+    lease = entry.lease
+    # One that is released in its first second has held its hardware for no time either, but its end has moved.
+    if state == "ended" and (entry.unstarted or entry.now < lease.start) and lease.start < lease.end:
+        return "cancelled"
     return state
 
 

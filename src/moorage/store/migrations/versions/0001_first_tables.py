@@ -289,6 +289,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_outages_host_id", "outages", ["host_id"])
     op.create_table(
+        "pool_enrolments",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_pool_enrolments_host_id"),
+        sa.PrimaryKeyConstraint("host_id", name="pk_pool_enrolments"),
+    )
+    op.create_table(
         "providers",
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("uuid", sa.Text(), nullable=False),
