@@ -1,7 +1,6 @@
 """Compute and Placement through the stock clients, after only `source admin.env`."""
 
 import json
-import re
 import shlex
 
 import pytest
@@ -10,15 +9,10 @@ from tests.support.clients import Shell
 from tests.support.compute import PUBLIC_KEY
 from tests.support.peers import needs_peers
 from tests.support.processes import eventually, serving
+from tests.support.warm_shell import warm_shell
 
 pytestmark = [needs_peers, pytest.mark.timeout(600)]
 
-SESSION = """
-import shlex, sys
-from openstackclient.shell import main
-
-sys.exit(any(main(shlex.split(line)) for line in sys.argv[1:]))
-"""
 SDK_SCRIPT = """
 import json, openstack
 
@@ -42,20 +36,20 @@ def site(tmp_path_factory):
         site.simulate("--hardware gpu8 --name open --mode on_demand")
         site.add_image()
         site.text("network add lab --bridge br0 --subnet 192.0.2.0/24")
-        Shell(site.data).text("openstack flavor create small --vcpus 2 --ram 2048 --disk 10")
         yield site
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def shell(site):
-    return Shell(site.data)
+    with warm_shell(site.data) as shell:
+        shell.text("openstack flavor create small --vcpus 2 --ram 2048 --disk 10")
+        yield shell
 
 
 def session(shell, *lines):
-    """Runs `openstack` commands in one process, as most of a command's time is its start. Gives their JSON."""
-    text = shell.text(shlex.join(["python", "-c", SESSION, *lines]))
-    starts = (found.start() for found in re.finditer(r"^[\[{]", text, re.MULTILINE))
-    return [json.JSONDecoder().raw_decode(text, start)[0] for start in starts]
+    """Runs `openstack` commands, and gives the JSON of those that print some."""
+    texts = [shell.text(f"openstack {line}") for line in lines]
+    return [json.loads(text) for line, text in zip(lines, texts, strict=True) if line.endswith("-f json")]
 
 
 def test_a_server_becomes_active_on_the_leased_host_and_is_stopped_at_the_end(site, shell):
@@ -90,7 +84,7 @@ def test_placement_lists_the_hosts_and_offers_the_open_one(shell):
 
 
 def test_an_openstacksdk_script_works(shell):
-    assert json.loads(shell.text(shlex.join(["python", "-c", SDK_SCRIPT]))) == {
+    assert json.loads(Shell(shell.data).text(shlex.join(["python", "-c", SDK_SCRIPT]))) == {
         "server": ["ACTIVE", "open"],
         "classes": ["DISK_GB", "MEMORY_MB", "PCPU"],
         "hypervisors": ["compute-1", "open"],
