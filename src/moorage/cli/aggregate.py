@@ -92,14 +92,9 @@ def _show_aggregates(found: Sequence[Aggregate]) -> None:
 
 def _show(aggregate: Aggregate) -> None:
     say("Aggregate ", bold(aggregate.name))
-    output.fields(
-        {
-            "Zone": aggregate.zone,
-            "Hosts": ", ".join(aggregate.hosts) or "none",
-            "UUID": aggregate.uuid,
-            **aggregate.metadata,
-        }
-    )
+    hosts = ", ".join(aggregate.hosts) or "none"
+    metadata = {f"{key} =": value for key, value in aggregate.metadata.items()}
+    output.fields({"Zone": aggregate.zone, "Hosts": hosts, "UUID": aggregate.uuid, **metadata})
 
 
 def _show_outcome(outcome: AggregateOutcome) -> None:

@@ -14,7 +14,6 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "book": Command("book:book", "Book GPUs, cores or whole hosts"),
         "find": Command("book:find", "Find the earliest windows in which a request fits"),
         "lease": Command("lease:app", "List, extend, move and release leases"),
-        "vm": Command("vm:app", "Create, show, start and stop VMs"),
         "machineset": Command("machineset:app", "Show and scale sets of like VMs"),
         "vm": Command("vm:app", "Create, start, stop and log in to VMs"),
         "key": Command("key:app", "Add the ssh keys that open your VMs"),

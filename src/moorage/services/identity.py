@@ -11,6 +11,7 @@ from moorage.services.site import SYSTEM, Site
 from moorage.store.identity import ProjectRecord, UserRecord, projects, users
 from moorage.store.identity import tokens as token_rows
 from moorage.store.leases import leases
+from moorage.store.machine_sets import sets
 from moorage.store.rows import Db
 from moorage.store.transactions import Writer
 from moorage.store.vms import vms
@@ -58,7 +59,12 @@ def create_project(site: Site, tx: Writer, name: str) -> ProjectRecord:
 
 def remove_project(tx: Writer, project: ProjectRecord) -> None:
     """Past leases keep a project too, as its usage is summed from them."""
-    owned = {"users": users.first, "leases, past or present": leases.first, "VMs": vms.first}
+    owned = {
+        "users": users.first,
+        "leases, past or present": leases.first,
+        "VMs": vms.first,
+        "machine sets": sets.first,
+    }
     if kept := [what for what, first in owned.items() if first(tx, project_id=project.id)]:
         raise Conflict(
             "project.in_use",

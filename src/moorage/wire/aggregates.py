@@ -18,7 +18,7 @@ class NewAggregate(Order):
 
 
 class AggregateChange(Order):
-    name: Line | None = None
+    name: Name | None = None
     zone: Line | None = None
     add_hosts: Hosts = Field(default_factory=list)
     remove_hosts: Hosts = Field(default_factory=list)

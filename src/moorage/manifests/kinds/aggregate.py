@@ -53,4 +53,4 @@ def settle(work: Work) -> None:
     aggregates.settle(work.site, work.tx, work.fleet_before)
 
 
-KIND = Kind("Aggregate", AggregateSpec, _current, _put, _remove, finish=(settle,), names=Line)
+KIND = Kind("Aggregate", AggregateSpec, _current, _put, _remove, finish=(settle,))
