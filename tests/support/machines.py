@@ -6,7 +6,7 @@ from moorage.core.topology import Core, Device, HugePages, Machine, Node
 
 
 def machine(cores=(4, 4), gpus=None, *, gib=16, threads=2, sockets=None, pages=(), model="T4", disk_gib=1000):
-    """`cores`, and optionally `gpus`, `sockets` and `pages` (of 1 GiB), are per node. The host keeps one core of each."""
+    """`cores`, and optionally `gpus`, `sockets` and `pages` (of 1 GiB), are per node. The host keeps a core of each."""
     total, numbers = sum(cores), count()
     nodes = range(len(cores))
     huge = dict(zip(nodes, pages, strict=False))
