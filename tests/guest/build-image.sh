@@ -11,7 +11,7 @@ root=$work/root
 
 packages=linux-image-cloud-amd64,systemd-sysv,systemd-boot-efi,udev,dbus,cloud-init,cloud-guest-utils
 packages=$packages,e2fsprogs,ifupdown,openssh-server,sudo
-unshare --mount mmdebstrap --variant=apt --include="$packages" \
+unshare --mount --pid --uts --ipc --fork --mount-proc mmdebstrap --variant=apt --include="$packages" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
     --essential-hook='mkdir -p "$1/etc/initramfs-tools/conf.d"' \
     --essential-hook='echo MODULES=list > "$1/etc/initramfs-tools/conf.d/small"' \
