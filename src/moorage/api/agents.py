@@ -8,8 +8,9 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from moorage.api.context import TheSite, Token
+from moorage.api.context import TheSite
 from moorage.api.doorbells import Doorbells
+from moorage.api.gate import Proved
 from moorage.core.errors import Unavailable
 from moorage.services import consoles, desired, enrolment, images, reports
 from moorage.services.enrolment import Agent
@@ -18,19 +19,12 @@ from moorage.wire.agent import POLL_SECONDS, ConsoleTail, DesiredState, Join, Jo
 router = APIRouter(prefix="/agent", tags=["agents"])
 
 
-def _invitation(site: TheSite, token: Token) -> str:
-    return enrolment.require_known_invitation(site, token)
-
-
-def _agent(site: TheSite, token: Token) -> Agent:
-    return enrolment.authenticate_host(site, token)
-
-
-TheAgent = Annotated[Agent, Depends(_agent)]
+TheAgent = Annotated[Agent, Depends(Proved(enrolment.authenticate_host))]
+TheInvitation = Annotated[str, Depends(Proved(enrolment.require_known_invitation))]
 
 
 @router.post("/join")
-def join(site: TheSite, invitation_id: Annotated[str, Depends(_invitation)], request: Join) -> Joined:
+def join(site: TheSite, invitation_id: TheInvitation, request: Join) -> Joined:
     return enrolment.join(site, invitation_id, request)
 
 

@@ -1,15 +1,19 @@
-"""Turns strangers away before their request's body is read.
+"""The one place where a request to the native API is authenticated, before its body is read.
 
 FastAPI reads and parses a body before it runs any dependency. Without this gate a stranger could make the
-service hold a body of any size, and would be told about its syntax. The routes still authenticate for themselves.
+service hold a body, and would be told about its syntax. No answer is remembered, so a revocation holds from
+the next request on, at every replica.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage.api import errors
@@ -17,7 +21,9 @@ from moorage.core.errors import MoorageError
 from moorage.services import access, enrolment
 from moorage.services.site import Site
 
-_CHECKS: dict[str, Callable[[Site, str | None], object] | None] = {
+Check = Callable[[Site, str | None], object]
+
+_CHECKS: dict[str, Check | None] = {
     "/v1/login": None,
     "/v1/agent/join": enrolment.require_known_invitation,
     "/v1/agent/": enrolment.authenticate_host,
@@ -33,14 +39,30 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self.app
-        if scope["type"] == "http" and scope["method"] != "GET":
-            check = next(
-                (check for prefix, check in _CHECKS.items() if scope["path"].startswith(prefix)), None
-            )
-            _, token = get_authorization_scheme_param(Request(scope).headers.get("Authorization"))
+        if scope["type"] == "http" and (check := _check_of(scope["path"])):
             try:
-                if check:
-                    await run_in_threadpool(check, self.site, token)
+                scope["proved"] = {check: await run_in_threadpool(check, self.site, token_in(scope))}
             except MoorageError as error:
                 answer = errors.reply(error)
         await answer(scope, receive, send)
+
+
+class Proved(HTTPBearer):
+    """A dependency that gives what `check` returned at the gate. It fails on a route that `check` does not guard."""
+
+    def __init__(self, check: Check) -> None:
+        description = "A token from `moorage token add` or `POST /v1/login`."
+        super().__init__(scheme_name="HTTPBearer", description=description)
+        self._check = check
+
+    async def __call__(self, request: Request) -> Any:
+        return request.scope["proved"][self._check]
+
+
+def token_in(scope: Scope) -> str | None:
+    scheme, token = get_authorization_scheme_param(Headers(scope=scope).get("authorization"))
+    return token if scheme.lower() == "bearer" else None
+
+
+def _check_of(path: str) -> Check | None:
+    return next((check for prefix, check in _CHECKS.items() if path.startswith(prefix)), None)

@@ -1,8 +1,9 @@
 """Routes for projects, users and tokens."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
-from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite, Token
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.api.gate import token_in
 from moorage.services import identity, tokens
 from moorage.wire import identity as wire
 
@@ -15,9 +16,9 @@ def show_me(site: TheSite, caller: TheCaller) -> wire.User:
 
 
 @router.post("/logout", status_code=204)
-def log_out(site: TheSite, caller: TheCaller, token: Token) -> None:
+def log_out(site: TheSite, caller: TheCaller, request: Request) -> None:
     """Revoke the token that this request carries."""
-    tokens.log_out(site, caller, token or "")
+    tokens.log_out(site, caller, token_in(request.scope) or "")
 
 
 @router.get("/projects")
