@@ -5,6 +5,7 @@ import pytest
 from hypothesis import Phase, settings
 
 from tests.support.lab import Lab
+from tests.support.postgres import running_postgres
 
 # Shrinking a failure of a whole lab takes minutes. To have it, pass --hypothesis-profile=default.
 settings.register_profile(
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture

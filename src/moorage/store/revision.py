@@ -1,4 +1,4 @@
-"""The one row that every write begins by changing, which makes it the write lock."""
+"""The one row that every write changes first, under the lock, so that revisions are in the order of commits."""
 
 import sqlalchemy as sa
 
