@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import aggregates
 from moorage.wire import aggregates as wire
 
@@ -15,6 +16,7 @@ def list_aggregates(site: TheSite, caller: TheCaller) -> list[wire.Aggregate]:
 
 
 @router.post("/aggregates", status_code=201)
+@idempotent
 def add_aggregate(site: TheSite, caller: TheCaller, order: wire.NewAggregate) -> wire.AggregateOutcome:
     return aggregates.add_aggregate(site, caller, order)
 

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import PAGE, Limit, TheCaller, TheSite
+from moorage.api.idempotency import idempotent_with_secret
 from moorage.services import enrolment, host_changes, hosts
 from moorage.wire import hosts as wire
 
@@ -10,6 +11,7 @@ router = APIRouter(tags=["hosts"])
 
 
 @router.post("/invitations", status_code=201)
+@idempotent_with_secret
 def invite_host(site: TheSite, caller: TheCaller, order: wire.NewInvitation) -> wire.Invitation:
     """A token with which an agent can join."""
     return enrolment.invite(site, caller, order)

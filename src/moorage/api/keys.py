@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import keys, sharing
 from moorage.wire.keys import Key, NewKey, Share
 from moorage.wire.leases import Lease
@@ -16,6 +17,7 @@ def list_keys(site: TheSite, caller: TheCaller) -> list[Key]:
 
 
 @router.post("/keys", status_code=201)
+@idempotent
 def add_key(site: TheSite, caller: TheCaller, order: NewKey) -> Key:
     return keys.add_key(site, caller, order)
 

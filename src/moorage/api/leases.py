@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import booking, lease_changes, leases, offers
 from moorage.wire import leases as wire
 
@@ -16,6 +17,7 @@ def find_room(site: TheSite, caller: TheCaller, search: wire.Search) -> wire.Off
 
 
 @router.post("/leases", status_code=201)
+@idempotent
 def book(site: TheSite, caller: TheCaller, order: wire.Booking) -> wire.Lease:
     """Book every copy or none. A refusal adds `reasons` and `offers` to the error."""
     return booking.book(site, caller, order)
@@ -34,16 +36,19 @@ def show_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
 
 
 @router.patch("/leases/{lease}")
+@idempotent
 def change_lease(site: TheSite, caller: TheCaller, lease: str, change: wire.LeaseChange) -> wire.Lease:
     return lease_changes.change_lease(site, caller, lease, change)
 
 
 @router.post("/leases/{lease}/release")
+@idempotent
 def release_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
     return lease_changes.release_lease(site, caller, lease)
 
 
 @router.post("/leases/{lease}/swap")
+@idempotent
 def swap_host(site: TheSite, caller: TheCaller, lease: str, swap: wire.Swap) -> wire.Lease:
     """Give up a failed host for one that is free for the rest of the lease."""
     return lease_changes.swap_host(site, caller, lease, swap)

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import networks
 from moorage.wire.networks import Network, NewNetwork
 
@@ -15,6 +16,7 @@ def list_networks(site: TheSite) -> list[Network]:
 
 
 @router.post("/networks", status_code=201)
+@idempotent
 def add_network(site: TheSite, caller: TheCaller, order: NewNetwork) -> Network:
     return networks.add_network(site, caller, order)
 

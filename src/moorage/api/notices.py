@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from moorage.api.context import Limit, TheCaller, TheSite
+from moorage.api.idempotency import idempotent_with_secret
 from moorage.services import feeds, notices
 from moorage.wire.audit import Event
 from moorage.wire.notices import Destination, Feed, NewDestination
@@ -23,6 +24,7 @@ def list_destinations(site: TheSite, caller: TheCaller) -> list[Destination]:
 
 
 @router.post("/destinations", status_code=201)
+@idempotent_with_secret
 def add_destination(site: TheSite, caller: TheCaller, order: NewDestination) -> Destination:
     return notices.add_destination(site, caller, order)
 
@@ -39,6 +41,7 @@ def try_destination(site: TheSite, caller: TheCaller, destination_id: str) -> No
 
 
 @router.post("/me/calendar", status_code=201)
+@idempotent_with_secret
 def issue_feed(site: TheSite, caller: TheCaller) -> Feed:
     """A secret address for the caller's leases as iCalendar. Any earlier one stops working."""
     return feeds.issue(site, caller)

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import outages
 from moorage.wire.outages import NewOutage, Outage, OutageOutcome
 
@@ -10,6 +11,7 @@ router = APIRouter(tags=["outages"])
 
 
 @router.post("/outages")
+@idempotent
 def add_outage(site: TheSite, caller: TheCaller, order: NewOutage) -> OutageOutcome:
     """Leases that have not started move if they can, and the rest are marked degraded."""
     return outages.add_outage(site, caller, order)

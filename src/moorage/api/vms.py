@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.api.idempotency import idempotent
 from moorage.services import consoles, vm_creation, vms
 from moorage.wire import vms as wire
 
@@ -17,6 +18,7 @@ def list_vms(
 
 
 @router.post("/vms", status_code=201)
+@idempotent
 def create_vm(site: TheSite, caller: TheCaller, order: wire.NewVm) -> wire.Vm:
     return vm_creation.create_vm(site, caller, order)
 
@@ -43,11 +45,13 @@ def stop_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
 
 
 @router.post("/vms/{vm}/reboot")
+@idempotent
 def reboot_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
     return vms.power(site, caller, vm, "reboot")
 
 
 @router.post("/vms/{vm}/rebuild")
+@idempotent
 def rebuild_vm(site: TheSite, caller: TheCaller, vm: str, order: wire.Rebuild) -> wire.Vm:
     """Boot from a fresh disk. All that was on the old one is lost."""
     return vms.rebuild_vm(site, caller, vm, order)

@@ -36,6 +36,14 @@ def book(
     project: Annotated[
         str | None, Option("--project", metavar="PROJECT", help="Book for another project (administrators).")
     ] = None,
+    idempotency_key: Annotated[
+        str | None,
+        Option(
+            "--idempotency-key",
+            metavar="KEY",
+            help="For a day, the same command with this key shows its lease and books no other.",
+        ),
+    ] = None,
     patience: Patience | None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -50,7 +58,7 @@ def book(
         Booking, name=name, image=image, resume=resume, project=project, **wish, **window, **setup
     )
     with connect() as service:
-        lease = service.call("POST", path("leases"), booking, Lease)
+        lease = service.call("POST", path("leases"), booking, Lease, idempotency_key=idempotency_key)
         if patience:
             lease = follow_lease(service, lease, patience)
     emit(lease, as_json, _show_booked)

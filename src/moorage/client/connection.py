@@ -1,21 +1,26 @@
 """HTTP calls that take and give wire models, and raise the service's own errors."""
 
 import functools
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from moorage.client.retries import PATIENCE_S, Retries
 from moorage.core import errors
 from moorage.wire.base import ErrorReply
+from moorage.wire.idempotency import KEY_HEADER, require_key
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | bool | None]
 
 _ERRORS = {kind.status: kind for kind in errors.MoorageError.__subclasses__()}
+_TROUBLES = (httpx2.HTTPError, httpx2.InvalidURL)
+_KEYED_METHODS = ("POST", "PATCH")
 
 
 def path(*segments: str) -> str:
@@ -31,7 +36,16 @@ def path(*segments: str) -> str:
 
 
 class Connection:
-    def __init__(self, url: str, token: str | None, *, http: httpx2.Client | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        *,
+        patience_s: float = PATIENCE_S,
+        http: httpx2.Client | None = None,
+    ) -> None:
+        """`patience_s` is how long a failed call is tried again."""
+        self._patience_s = patience_s
         self.url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = http or httpx2.Client(timeout=httpx2.Timeout(60, connect=5))
@@ -48,8 +62,16 @@ class Connection:
     def get(self, route: str, reply: type[T], query: Query | None = None) -> T:
         return self.read(self.send("GET", route, query=query), reply)
 
-    def call(self, method: str, route: str, body: BaseModel | None, reply: type[T]) -> T:
-        return self.read(self.send(method, route, body), reply)
+    def call(
+        self,
+        method: str,
+        route: str,
+        body: BaseModel | None,
+        reply: type[T],
+        *,
+        idempotency_key: str | None = None,
+    ) -> T:
+        return self.read(self.send(method, route, body, idempotency_key=idempotency_key), reply)
 
     def send(
         self,
@@ -57,37 +79,39 @@ class Connection:
         route: str,
         body: BaseModel | Iterable[bytes] | None = None,
         query: Query | None = None,
+        *,
+        idempotency_key: str | None = None,
     ) -> httpx2.Response:
-        with self.stream(method, route, body, query) as response:
-            response.read()
-            return response
+        """Tries again while the service is busy or restarting. All tries carry one key, so at most one acts."""
+        headers = {}
+        if method in _KEYED_METHODS:
+            key = str(uuid.uuid4()) if idempotency_key is None else require_key(idempotency_key)
+            headers[KEY_HEADER] = key
+        # An upload can be read only once.
+        retries = Retries(self._patience_s if body is None or isinstance(body, BaseModel) else 0)
+        while True:
+            try:
+                with self._open(method, route, body, query, headers) as response:
+                    response.read()
+            except _TROUBLES as error:
+                if not retries.wait_after_loss(error):
+                    raise _with_doubt(self._unreachable(error), retries, headers) from error
+            else:
+                if response.is_success:
+                    return response
+                if not retries.wait_after_reply(response):
+                    raise _with_doubt(self._failure(response), retries, headers)
 
     @contextmanager
-    def stream(
-        self,
-        method: str,
-        route: str,
-        body: BaseModel | Iterable[bytes] | None = None,
-        query: Query | None = None,
-    ) -> Iterator[httpx2.Response]:
-        headers = dict(self._headers)
-        if isinstance(body, BaseModel):
-            headers["Content-Type"] = "application/json"
-        content = body.model_dump_json(exclude_unset=True) if isinstance(body, BaseModel) else body
-        params = {key: value for key, value in (query or {}).items() if value is not None}
+    def stream(self, method: str, route: str) -> Iterator[httpx2.Response]:
+        """For a reply that is too large to hold. It is tried once."""
         try:
-            with self._http.stream(
-                method, self.url + route, content=content, params=params, headers=headers
-            ) as reply:
-                if not reply.is_success:
-                    raise self._failure(reply)
-                yield reply
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise errors.Unavailable(
-                "server.unreachable",
-                f"Cannot reach Moorage at {self.url}: {str(error) or type(error).__name__}.",
-                "Check that `moorage serve` is running and that the address is right.",
-            ) from error
+            with self._open(method, route, None, None, {}) as response:
+                if not response.is_success:
+                    raise self._failure(response)
+                yield response
+        except _TROUBLES as error:
+            raise self._unreachable(error) from error
 
     def read(self, response: httpx2.Response, reply: type[T]) -> T:
         try:
@@ -95,6 +119,28 @@ class Connection:
         except ValidationError as error:
             raise self._stranger(response) from error
         return value
+
+    def _open(
+        self,
+        method: str,
+        route: str,
+        body: BaseModel | Iterable[bytes] | None,
+        query: Query | None,
+        extra_headers: Mapping[str, str],
+    ) -> AbstractContextManager[httpx2.Response]:
+        headers = {**self._headers, **extra_headers}
+        if isinstance(body, BaseModel):
+            headers["Content-Type"] = "application/json"
+        content = body.model_dump_json(exclude_unset=True) if isinstance(body, BaseModel) else body
+        params = {key: value for key, value in (query or {}).items() if value is not None}
+        return self._http.stream(method, self.url + route, content=content, params=params, headers=headers)
+
+    def _unreachable(self, error: Exception) -> errors.Unavailable:
+        return errors.Unavailable(
+            "server.unreachable",
+            f"Cannot reach Moorage at {self.url}: {str(error) or type(error).__name__}.",
+            "Check that `moorage serve` is running and that the address is right.",
+        )
 
     def _failure(self, response: httpx2.Response) -> errors.MoorageError:
         try:
@@ -110,6 +156,18 @@ class Connection:
             f"{self.url} answered HTTP {response.status_code}, but not as Moorage does.",
             "Check the address, and any proxy in between.",
         )
+
+
+def _with_doubt(
+    error: errors.MoorageError, retries: Retries, headers: Mapping[str, str]
+) -> errors.MoorageError:
+    unanswered = retries.in_doubt and isinstance(error, errors.Unavailable)
+    if KEY_HEADER in headers and (unanswered or error.code == "database.uncertain"):
+        key = error.details["idempotency_key"] = headers[KEY_HEADER]
+        error.hint += (
+            f" The request may have been carried out: look, or repeat it with idempotency key {key}."
+        )
+    return error
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from moorage.core import conditions, filters
 from moorage.core.errors import Invalid, MoorageError
 from moorage.core.sizes import parse_length_s, parse_size_mib
 from moorage.services import booking, flavors, holdings, images, previews, properties, vms
+from moorage.services.site import Site
 from moorage.web import forms
 from moorage.web.visit import Looking, Submitting, UserVisit, see
 from moorage.wire.leases import Booking, Refusal
@@ -41,11 +42,11 @@ def judge(visit: Submitting) -> Response:
 
 @router.post("/book")
 def book(visit: Submitting) -> Response:
-    def make() -> Response:
+    def make(site: Site) -> Response:
         order = _offer(visit.form) if "offer" in visit.form else _booking(visit.form)
-        return see("leases", booking.book(visit.site, visit.caller, order).id, done="booked")
+        return see("leases", booking.book(site, visit.caller, order).id, done="booked")
 
-    return visit.attempt(make, _show_form)
+    return visit.attempt(lambda: visit.once(make), _show_form)
 
 
 def refusal_in(problem: MoorageError | None) -> Refusal:
@@ -61,6 +62,7 @@ def _show_form(visit: UserVisit) -> Response:
         images=images.list_images(site, MOST_IMAGES, None),
         flavors=[flavor for flavor in flavors.list_flavors(site, caller) if not flavor.problems],
         resumed=vms.show_vm(site, caller, visit.form["resume"]) if "resume" in visit.form else None,
+        showing=site.new_id(),
         fit=None,
         refusal=refusal_in(visit.problem),
     )

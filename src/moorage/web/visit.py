@@ -4,13 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
+from urllib.parse import urlencode
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from moorage.core.errors import MoorageError, Unauthenticated
-from moorage.services import access
+from moorage.services import access, secrets
 from moorage.services.access import Caller
+from moorage.services.idempotency import Attempt, once
 from moorage.services.site import Site
 from moorage.web import cookies, forms
 from moorage.web.markup import link, templates
@@ -61,6 +63,14 @@ class Visit:
 @dataclass(frozen=True)
 class UserVisit(Visit):
     caller: Caller
+
+    def once(self, change: Callable[[Site], Response]) -> Response:
+        """A form that is sent twice acts once. One that was shown anew, or altered in between, is another request."""
+        if "showing" not in self.form:
+            return change(self.site)
+        key = secrets.digest(urlencode(self.form))
+        answer = once(self.site, Attempt(self.caller, key, self.request.url.path, b""), change)
+        return Response(answer.content, answer.status_code, answer.headers)
 
 
 def see(*parts: str, done: str | None = None) -> Response:

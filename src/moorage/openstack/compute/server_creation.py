@@ -1,5 +1,6 @@
 """`POST /servers`."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
@@ -8,9 +9,10 @@ from pydantic import AliasChoices, Base64Bytes, Field
 from moorage.core.errors import Invalid, NotFound
 from moorage.openstack import edge
 from moorage.openstack.compute import server_views as views
-from moorage.openstack.compute.exchange import Form, Since, TheCall
+from moorage.openstack.compute.exchange import Call, Form, Since, TheCall
 from moorage.openstack.compute.labels import Metadata, Tag
 from moorage.openstack.compute.unserved import ServerForm
+from moorage.openstack.idempotency import Once
 from moorage.services.server_creation import MOST_COPIES, ServerOrder, create_servers
 from moorage.services.servers import Labels
 from moorage.wire.base import Line, Name
@@ -69,7 +71,11 @@ class Creation(Form):
 
 
 @router.post("")
-def create(call: TheCall) -> Response:
+def create(call: TheCall, once: Once) -> Response:
+    return once(lambda site: _create(replace(call, site=site)))
+
+
+def _create(call: Call) -> Response:
     creation = call.read(Creation)
     try:
         batch = create_servers(call.site, call.caller, _order(creation.server, creation.hints))

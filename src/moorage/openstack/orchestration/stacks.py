@@ -6,8 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from moorage.openstack import edge
 from moorage.openstack.edge import BaseUrl, Body, TheCaller, TheSite
+from moorage.openstack.idempotency import Once
 from moorage.openstack.orchestration import listing, views
 from moorage.openstack.orchestration.bodies import StackBody
+from moorage.services.site import Site
 from moorage.services.stacks import changes, reading
 
 router = APIRouter(prefix="/stacks")
@@ -40,13 +42,17 @@ def list_stacks(site: TheSite, caller: TheCaller, base: BaseUrl, request: Reques
 
 
 @router.post("")
-def create_stack(site: TheSite, caller: TheCaller, base: BaseUrl, body: Body) -> Response:
+def create_stack(caller: TheCaller, base: BaseUrl, body: Body, once: Once) -> Response:
     asked = edge.parse(StackBody, body)
-    stack = changes.create_stack(site, caller, asked.stack_name, asked.revision(), preview=False)
-    url = views.url_of(base, stack)
-    return edge.reply(
-        {"stack": {"id": stack.id, "links": [{"rel": "self", "href": url}]}}, 201, {"location": url}
-    )
+
+    def create(site: Site) -> Response:
+        stack = changes.create_stack(site, caller, asked.stack_name, asked.revision(), preview=False)
+        url = views.url_of(base, stack)
+        return edge.reply(
+            {"stack": {"id": stack.id, "links": [{"rel": "self", "href": url}]}}, 201, {"location": url}
+        )
+
+    return once(create)
 
 
 @router.post("/preview")

@@ -9,7 +9,9 @@ from msgspec import Raw, json
 from moorage.core.errors import MoorageError
 from moorage.openstack import edge
 from moorage.openstack.edge import Body, TheCaller, TheSite
+from moorage.openstack.idempotency import Once
 from moorage.services.reservations import leasing, lookup, views
+from moorage.services.site import Site
 from moorage.wire import reservation_dates as dates
 from moorage.wire import reservations as bodies
 from moorage.wire.leases import Refusal
@@ -31,10 +33,14 @@ def list_leases(site: TheSite, caller: TheCaller) -> Response:
 
 
 @router.post("")
-def create_lease(site: TheSite, caller: TheCaller, body: Body) -> Response:
+def create_lease(caller: TheCaller, body: Body, once: Once) -> Response:
     wish = edge.parse(bodies.NewLease, body)
-    with _in_blazars_words():
+
+    def create(site: Site) -> Response:
         return edge.reply({"lease": views.lease(leasing.create_lease(site, caller, wish))}, 201)
+
+    with _in_blazars_words():
+        return once(create)
 
 
 @router.get("/{lease_id}")

@@ -191,6 +191,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="uq_projects_name"),
     )
     op.create_table(
+        "receipts",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_receipts"),
+    )
+    op.create_index("ix_receipts_expires_at", "receipts", ["expires_at"])
+    op.create_table(
         "reminders",
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("subject_id", sa.Text(), nullable=False),

@@ -1,0 +1,74 @@
+"""Decorators that let a route take an `Idempotency-Key`. They go below the router's own."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Request, Response
+from pydantic import BaseModel, WithJsonSchema
+
+from moorage.api.context import TheCaller
+from moorage.api.gate import token_in
+from moorage.core.clock import HOUR
+from moorage.services.idempotency import Attempt, once
+from moorage.services.site import Site
+from moorage.wire.idempotency import KEPT_S, KEY_HEADER, KEY_PATTERN
+
+Endpoint = Callable[..., BaseModel | Response]
+
+_Key = Annotated[
+    str | None,
+    WithJsonSchema({"type": "string", "pattern": KEY_PATTERN}),
+    Header(
+        alias=KEY_HEADER,
+        description=f"For {KEPT_S // HOUR} hours, a repeat with this key changes nothing and gets the first answer.",
+    ),
+]
+
+
+def idempotent(endpoint: Endpoint) -> Endpoint:
+    return _keyed(endpoint, _attempt)
+
+
+def idempotent_with_secret(endpoint: Endpoint) -> Endpoint:
+    """For a route whose request or reply holds a password, a token or a secret address."""
+    return _keyed(endpoint, _attempt_with_token)
+
+
+async def _attempt(request: Request, caller: TheCaller, key: _Key = None) -> Attempt | None:
+    if key is None:
+        return None
+    return Attempt(caller, key, f"{request.method} {request.scope['path']}", await request.body())
+
+
+async def _attempt_with_token(
+    request: Request, attempt: Annotated[Attempt | None, Depends(_attempt)]
+) -> Attempt | None:
+    return attempt and replace(attempt, token=token_in(request.scope))
+
+
+def _keyed(endpoint: Endpoint, dependency: Callable[..., object]) -> Endpoint:
+    @functools.wraps(endpoint)
+    def keyed(site: Site, attempt: Attempt | None, http: Request, **arguments: Any) -> BaseModel | Response:
+        if attempt is None:
+            return endpoint(site=site, **arguments)
+        answer = once(site, attempt, lambda site: _response(http, endpoint(site=site, **arguments)))
+        return Response(answer.content, answer.status_code, answer.headers)
+
+    # FastAPI fills in whatever the signature names.
+    own = inspect.signature(endpoint)
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
+        for name, annotation in (("attempt", Annotated[Any, Depends(dependency)]), ("http", Request))
+    ]
+    keyed.__signature__ = own.replace(parameters=[*own.parameters.values(), *added])  # type: ignore[attr-defined]
+    return keyed
+
+
+def _response(request: Request, reply: BaseModel | Response) -> Response:
+    if isinstance(reply, Response):
+        return reply
+    status = request.scope["route"].status_code or 200
+    return Response(reply.model_dump_json(by_alias=True), status, media_type="application/json")

@@ -1,0 +1,42 @@
+"""Adding to a use case's write after the use case has returned."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from moorage.store.database import Store
+from moorage.store.transactions import Reader, Writer
+
+
+class DeferredStore(Store):
+    """A store, for one thread, whose first write stays open until `commits` is left.
+
+    What comes before that write holds no lock, and a write that raises is undone at once, as ever.
+    """
+
+    def __init__(self, store: Store, commits: ExitStack) -> None:
+        self._store, self._commits = store, commits
+        self.pending: Writer | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        if self.pending:
+            yield self.pending
+        else:
+            with self._store.read() as db:
+                yield db
+
+    @contextmanager
+    def write(self, actor: str) -> Iterator[Writer]:
+        if self.pending:
+            with self.pending.attempt():
+                yield self.pending
+        else:
+            with ExitStack() as stack:
+                tx = stack.enter_context(self._store.write(actor))
+                yield tx
+                self._commits.push(stack.pop_all())
+                self.pending = tx
