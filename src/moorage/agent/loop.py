@@ -224,11 +224,11 @@ class Agent:
         try:
             yield
         except Exception as error:
-            reason = f"{error.message} {error.hint}" if isinstance(error, MoorageError) else repr(error)
+            # The hint is no part of the reason: after a fault of the service it names the request.
+            reason = error.message if isinstance(error, MoorageError) else repr(error)
             if self._troubles.get(duty) != reason:
-                self._log.warning(
-                    f"{duty} failed", reason=reason, exc_info=not isinstance(error, MoorageError)
-                )
+                more = {"hint": error.hint} if isinstance(error, MoorageError) else {"exc_info": True}
+                self._log.warning(f"{duty} failed", reason=reason, **more)
             self._troubles[duty] = reason
         else:
             if self._troubles.pop(duty, None):

@@ -5,6 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from moorage import logs
 from moorage.core.errors import MoorageError
 from moorage.wire.malformed import malformed
 
@@ -29,9 +30,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def unexpected(_: Request, error: Exception) -> JSONResponse:
-        return reply(
-            MoorageError("server.fault", "The service met a fault of its own.", "Its log has the details.")
-        )
+        return reply(logs.own_fault())
 
 
 def reply(error: MoorageError) -> JSONResponse:

@@ -9,7 +9,7 @@ from moorage.agent.domain_xml import DomainType
 from moorage.agent.host import HostSettings, running_agent
 from moorage.agent.libvirt_driver import SYSTEM_URI
 from moorage.cli import output
-from moorage.cli.foreground import foreground
+from moorage.cli.foreground import LogFormat, LogLevel, foreground
 from moorage.core.sizes import parse_size_mib
 from moorage.wire.agent import Facts, JoinToken
 
@@ -41,12 +41,14 @@ def agent(
     no_pinning: Annotated[
         bool, typer.Option("--no-pinning", help="Run only guests that ask for no pins, and pin nothing.")
     ] = False,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
 ) -> None:
     """Run the agent of this host, until it is interrupted. Its guests keep running without it."""
     token = None if join is None else JoinToken.decode(join)
     disk_gib = None if disk is None else parse_size_mib(disk) // 1024
     settings = HostSettings(data, name, connect, domain_type, read_only, disk_gib, pins=not no_pinning)
-    with foreground() as stop, running_agent(settings, token) as host:
+    with foreground(log_level, log_format) as stop, running_agent(settings, token) as host:
         show_preflight(host.facts())
         output.say(f"The agent of {host.name} is running. {_ability(host.facts())}")
         stop.wait()

@@ -1,6 +1,5 @@
 """`moorage demo`: the service and a simulated fleet in one process."""
 
-import logging
 import shlex
 import socket
 import sys
@@ -9,7 +8,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
-import structlog
 from typer import Option
 
 from moorage.agent import folder
@@ -58,8 +56,7 @@ def demo(
     data = data.absolute()
     env_file = data / admin_env.NAME
     note(dim("Starting Moorage with a simulated fleet ..."))
-    with foreground() as stop, ExitStack() as stack:
-        structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    with foreground("warning", "text") as stop, ExitStack() as stack:
         _occupy(stack, data)
         # Spelt out, so that no setting in the environment can lead the demo to a real site.
         settings = Settings(data=data, listen=listen or _free_address(), database=None, public_url=None)

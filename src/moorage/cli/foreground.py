@@ -1,32 +1,28 @@
 """What long-running commands share: a log on standard error, and a clean end on a signal."""
 
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
-import structlog
+from typer import Option
 
+from moorage import logs
 
-def log_to_stderr(*, quiet: bool = False) -> None:
-    structlog.configure(
-        wrapper_class=structlog.make_filtering_bound_logger("warning" if quiet else "info"),
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S", utc=False),
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
-    )
+LogLevel = Annotated[
+    logs.Level | None, Option(envvar="MOORAGE_LOG_LEVEL", help="The least that is logged. Default: info.")
+]
+LogFormat = Annotated[
+    logs.Format | None,
+    Option(envvar="MOORAGE_LOG_FORMAT", help="Default: auto, which is text on a terminal and else JSON."),
+]
 
 
 @contextmanager
-def foreground(*, quiet: bool = False) -> Iterator[threading.Event]:
+def foreground(level: logs.Level | None = None, form: logs.Format | None = None) -> Iterator[threading.Event]:
     """Gives an event that SIGINT and SIGTERM set."""
-    log_to_stderr(quiet=quiet)
+    logs.configure(level or "info", form or "auto")
     stop = threading.Event()
 
     def on_signal(*_: object) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from moorage.cli import output
-from moorage.cli.foreground import foreground
+from moorage.cli.foreground import LogFormat, LogLevel, foreground
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.core.errors import MoorageError
@@ -48,6 +48,8 @@ def sim(
         typer.Option(metavar="TOKEN", help="Join with this. Without it, you must be an administrator."),
     ] = None,
     no_pinning: Annotated[bool, typer.Option("--no-pinning", help="Hosts that cannot pin guests.")] = False,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
 ) -> None:
     """Run simulated hosts on the real agent loop, until interrupted. No guest really runs."""
     names = _names(name or [], count, prefix)
@@ -57,7 +59,7 @@ def sim(
         )
     token = None if join is None else JoinToken.decode(join)
     machine = read_machine(hardware)
-    with foreground() as stop, ExitStack() as stack:
+    with foreground(log_level, log_format) as stop, ExitStack() as stack:
         data = data or Path(
             stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="moorage-sim-", ignore_cleanup_errors=True)

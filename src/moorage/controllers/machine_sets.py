@@ -34,4 +34,5 @@ class MachineSets:
                     if not any(keep_up(site, tx, record) for record in sets.find(tx, id=set_id)):
                         raise _NothingToDo
             except Exception:
+                site.meters.controller_failures.inc()
                 log.exception("controller.step_failed", key=set_id)

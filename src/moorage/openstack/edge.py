@@ -4,7 +4,6 @@ Routes take a body as `Body` and read it with `parse`. FastAPI would read a mode
 authenticates, and so hold whatever a stranger sends.
 """
 
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.routing import BaseRoute, Route
+from starlette.types import Message, Receive, Scope, Send
 
+from moorage import logs
 from moorage.core.errors import Invalid, MoorageError
 from moorage.openstack import auth
 from moorage.openstack.microversions import Microversions
@@ -116,14 +116,18 @@ Body = Annotated[bytes, Depends(_body)]
 
 @dataclass(frozen=True, slots=True)
 class _Door:
-    service: ASGIApp
+    service: FastAPI
     versions: Microversions | None
 
+    @property
+    def routes(self) -> list[BaseRoute]:
+        return self.service.routes
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = {"x-openstack-request-id": f"req-{uuid.uuid4()}"}
+        headers: Mapping[str, str] = {}
         if self.versions:
             with suppress(MoorageError):  # The route refuses a bad version, in the service's own form.
-                headers |= self.versions.reply_headers(self.versions.choose(Headers(scope=scope)))
+                headers = self.versions.reply_headers(self.versions.choose(Headers(scope=scope)))
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -151,9 +155,8 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
         return reply(form(status, f"http.{status}", text), status, error.headers)
 
     @service.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> Response:
-        text = "The service met a fault of its own. Its log has the details."
-        return reply(form(500, "server.fault", text), 500)
+    async def unexpected(request: Request, _: Exception) -> Response:
+        return await known(request, logs.own_fault())
 
 
 def _text(error: MoorageError) -> str:

@@ -39,12 +39,15 @@ def ticking(site: Site, controllers: Sequence[Controller]) -> Iterator[None]:
 
 
 def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threading.Event) -> None:
+    site.meters.expect_tick(controller.name, within_s=0)
     while not stop.is_set():
         pause = controller.period_s
         try:
             if (wake_at := controller.tick(site)) is not None:
                 pause = min(pause, wake_at - site.store.clock())
+            site.meters.expect_tick(controller.name, within_s=max(pause, LEAST_PAUSE_S))
         except Exception:
+            site.meters.controller_failures.inc()
             log.exception("controller.failed", controller=controller.name)
         if not stop.wait(LEAST_PAUSE_S) and alarm.wait(pause - LEAST_PAUSE_S):
             alarm.clear()

@@ -15,6 +15,7 @@ _SCHEMES_WITH_HOSTS = ("http", "https", "json", "jsons", "form", "forms", "xml",
 """In others, such as Slack's, the place of the host holds a token."""
 
 logging.getLogger("apprise").propagate = False
+logging.getLogger("urllib3").propagate = False
 
 
 def is_mail_address(target: str) -> bool:

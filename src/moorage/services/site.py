@@ -7,6 +7,7 @@ from pathlib import Path
 
 from moorage.core.calendar import Terms
 from moorage.core.clock import DAY, HOUR, Instant
+from moorage.services.meters import Meters
 from moorage.services.throttle import Throttle
 from moorage.store.database import Store
 from moorage.store.forest import ForestCache
@@ -45,6 +46,7 @@ class Site:
     forest: ForestCache = field(default_factory=ForestCache)
     url_is_public: bool = False
     """Whether an operator gave `url`. Otherwise links follow the address that a client used."""
+    meters: Meters = field(default_factory=Meters)
     throttle: Throttle = field(default_factory=Throttle)
     sessions: dict[str, str] = field(default_factory=dict, repr=False)
     """The token that each user's OpenStack logins share. The database holds only its hash."""

@@ -4,7 +4,6 @@ It is a bare ASGI application, since routes here depend on the microversion and 
 """
 
 import re
-import uuid
 from collections import defaultdict
 from email.utils import formatdate
 from urllib.parse import urlsplit
@@ -18,6 +17,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route as HttpRoute
 from starlette.types import Receive, Scope, Send
 
+from moorage import logs
 from moorage.core.errors import Invalid, MoorageError, NotFound
 from moorage.openstack import auth
 from moorage.openstack.microversions import Microversions, NotAcceptable, Version
@@ -51,6 +51,12 @@ class PlacementApi:
         self._paths = [
             (re.compile(path.replace("*", r"([^/\0]+)")), routes) for path, routes in by_path.items()
         ]
+        self.routes = [
+            HttpRoute(PREFIX + _template(route.path), route.handler, methods=[route.method])
+            for routes in by_path.values()
+            for route in routes
+        ] + [HttpRoute(PREFIX, _versions)]
+        """Only to be listed. Requests are matched against `_paths`."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -66,8 +72,7 @@ class PlacementApi:
         await response(scope, receive, send)
 
     def _respond(self, request: Request, body: bytes) -> Response:
-        request_id = f"req-{uuid.uuid4()}"
-        headers = {"x-openstack-request-id": request_id}
+        headers: dict[str, str] = {}
         minor = None
         try:
             version = VERSIONS.choose(request.headers)
@@ -77,15 +82,13 @@ class PlacementApi:
         except MoorageError as error:
             failure = error
         except Exception:
-            _log.exception("placement.fault", request_id=request_id, path=request.url.path)
-            failure = MoorageError(
-                "server.fault", "The service met a fault of its own.", "Its log has the details."
-            )
+            _log.exception("placement.fault")
+            failure = logs.own_fault()
         if isinstance(failure, failures.NotAllowed):
             headers["allow"] = str(failure.details["allow"])
         if _accepts(request, "text/html") and not _accepts(request, JSON):
             return HTMLResponse(failures.as_html(failure), failure.status, headers)
-        content = msgspec.json.encode(failures.as_json(failure, minor, request_id))
+        content = msgspec.json.encode(failures.as_json(failure, minor))
         return Response(content, failure.status, headers, JSON)
 
     def _answer(self, request: Request, minor: int, body: bytes) -> Reply:
@@ -126,6 +129,10 @@ class PlacementApi:
         if reply.body is None:
             return Response(None, reply.status, headers)
         return Response(msgspec.json.encode(reply.body), reply.status, headers, JSON)
+
+
+def _template(path: str) -> str:
+    return path.replace("*", "{id}", 1).replace("*", "{name}")
 
 
 def _versions(method: str) -> Reply:

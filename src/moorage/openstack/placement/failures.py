@@ -3,6 +3,7 @@
 import html
 from http import HTTPStatus
 
+from moorage import logs
 from moorage.core.errors import MoorageError
 
 
@@ -18,13 +19,13 @@ class UnsupportedMedia(MoorageError):
     status = 415
 
 
-def as_json(error: MoorageError, minor: int | None, request_id: str) -> dict[str, object]:
+def as_json(error: MoorageError, minor: int | None) -> dict[str, object]:
     """Of Moorage's codes only those that Placement has too are sent, as clients branch on them."""
     entry: dict[str, object] = {
         "status": error.status,
         "title": HTTPStatus(error.status).phrase,
         "detail": _detail(error),
-        "request_id": request_id,
+        "request_id": logs.request_id.get(),
     }
     if minor is None:
         entry |= error.details

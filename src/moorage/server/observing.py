@@ -1,0 +1,83 @@
+"""Gives every request an id, and counts and logs it.
+
+Only a route's template is counted or logged. A path or a query can hold a secret, and there is no end of them.
+"""
+
+import logging
+import time
+import uuid
+
+import structlog
+from fastapi import FastAPI
+from prometheus_client import Counter, Histogram
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from moorage import logs
+from moorage.api import metrics
+from moorage.server.routes import Templates, served
+from moorage.services.meters import Meters
+from moorage.services.site import Site
+
+HUNG_UP = 499
+"""Stands for the status when the client left before any reply, as in nginx."""
+
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+
+
+def install(app: FastAPI, site: Site) -> None:
+    """Call last. `add_middleware` would put this inside the layer that answers 500, so it wraps the whole stack."""
+    app.include_router(metrics.router)
+    site.store.on_lock.append(site.meters.lock_wait.observe)
+    templates = Templates(template for _, template in served(app.routes))
+    app.middleware_stack = _Observed(app.build_middleware_stack(), templates, site.meters)
+
+
+class _Observed:
+    def __init__(self, app: ASGIApp, templates: Templates, meters: Meters) -> None:
+        self._app, self._templates, self._meters = app, templates, meters
+        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
+        self._log = structlog.get_logger().bind()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began, status, route = time.perf_counter(), HUNG_UP, self._templates.of(scope["path"])
+        # Never reset: the request has a task of its own, in which uvicorn logs what the application raises.
+        logs.request_id.set(request_id := f"req-{uuid.uuid4()}")
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, value = message["status"], request_id.encode()
+                ids = ((b"x-request-id", value), (b"x-openstack-request-id", value))
+                message["headers"] = [*message.get("headers", ()), *ids]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        finally:
+            self._note(scope, route, status, time.perf_counter() - began)
+
+    def _note(self, scope: Scope, route: str, status: int, took_s: float) -> None:
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        key = (method, route, status)
+        if key not in self._series:
+            meters = self._meters
+            self._series[key] = (meters.requests.labels(*key), meters.request_duration.labels(method, route))
+        count, duration = self._series[key]
+        count.inc()
+        duration.observe(took_s)
+        level = _level(method, route, status)
+        if logs.wanted(level):
+            client = scope["client"][0] if scope.get("client") else None
+            fields = {"method": method, "route": route, "status": status, "ms": round(took_s * 1000, 1)}
+            self._log.log(level, "request", **fields, client=client)
+
+
+def _level(method: str, route: str, status: int) -> int:
+    """Reads and agents' calls that succeed are nearly all of the traffic, and say little."""
+    if status == 500:
+        return logging.ERROR
+    if status < 400 and (method in ("GET", "HEAD") or route.startswith("/v1/agent/")):
+        return logging.DEBUG
+    return logging.INFO
