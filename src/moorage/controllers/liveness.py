@@ -3,6 +3,7 @@
 from moorage.core.clock import Instant
 from moorage.services import host_changes
 from moorage.services.site import SYSTEM, Site
+from moorage.store import heartbeats
 from moorage.store.transactions import Reader
 
 
@@ -32,8 +33,10 @@ class Liveness:
         deadline = db.now - site.policy.offline_after_s
         if self._listening_since > deadline:
             return []
-        return [
+        silent = [
             host.id
             for host in db.fleet.values()
             if host.online and site.heartbeats.get(host.id, 0) <= deadline
         ]
+        elsewhere = heartbeats.heard_after(db, deadline) if silent else set()
+        return [host_id for host_id in silent if host_id not in elsewhere]

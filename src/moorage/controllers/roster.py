@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.controllers import healing, liveness, machine_sets, outbox, reminders, rescue, rollout, timetable
+from moorage.controllers import (
+    healing,
+    liveness,
+    machine_sets,
+    outbox,
+    reminders,
+    replicas,
+    rescue,
+    rollout,
+    timetable,
+)
 from moorage.core.clock import Instant
 from moorage.services import consoles
 from moorage.services.site import Site
@@ -21,6 +31,7 @@ class Controller:
 
 def roster() -> list[Controller]:
     return [
+        Controller("replicas", replicas.Replicas(), 0.2),
         Controller("timetable", timetable.tick, 0.5, after_writes=True),
         Controller("healing", healing.Healing(), 0.5),
         Controller("liveness", liveness.Liveness(), 1),

@@ -109,8 +109,14 @@ def discard_if_unused(site: Site, caller: Caller, sha256: str) -> None:
 def image_file(site: Site, sha256: str) -> Path:
     with site.store.read() as db:
         image = images.first(db, sha256=sha256)
-    if image is None or not (path := _file(site, image.sha256)).is_file():
+    if image is None:
         raise not_found("image", sha256)
+    if not (path := _file(site, image.sha256)).is_file():
+        raise Unavailable(
+            "image.file_missing",
+            f"The file of image {image.name} is not in the service's data folder.",
+            f"Put it back as images/{sha256}. Replicas must share one data folder.",
+        )
     return path
 
 

@@ -1,13 +1,12 @@
 """From the event log to people. A notice is delivered at least once, unless its destination stays down."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 
-from moorage.core.clock import HOUR, iso
+from moorage.core.clock import HOUR, Instant, iso
 from moorage.services import courier
 from moorage.services.site import SYSTEM, Site
 from moorage.store import notices
@@ -39,11 +38,14 @@ FIRST_PAUSE_S = 30
 LONGEST_PAUSE_S = 4 * HOUR
 MOST_ATTEMPTS = 14
 """With pauses that double, they span about a day."""
+CLAIM_S = 120
+"""For this long no other replica takes the letters that one has taken. It begins none in the second half."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Letter:
     delivery: DeliveryRecord
+    """As it is to be kept if this attempt fails."""
     target: str
     title: str
     body: str
@@ -73,22 +75,34 @@ def deliver(site: Site) -> bool:
             return False
     # The next attempt is booked before this one is made, so a crash loses nothing.
     with site.store.write(SYSTEM) as tx:
-        letters = [_attempt(tx, delivery) for delivery in notices.due(tx, tx.now, BATCH)]
+        taken = notices.due(tx, tx.now, BATCH)
+        letters = [_attempt(tx, delivery) for delivery in taken]
     rounds: dict[str, list[_Letter]] = defaultdict(list)
     for letter in sorted(letters, key=lambda letter: letter.delivery.event_id):
         rounds[letter.target].append(letter)
     with ThreadPoolExecutor(SENDERS, "outbox") as pool:
-        sent = {key for keys in pool.map(partial(_send, site), rounds.values()) for key in keys}
-    lost = [
-        each for each in letters if each.delivery.id not in sent and each.delivery.attempts >= MOST_ATTEMPTS
-    ]
-    if sent or lost:
+        outcomes = ChainMap(*pool.map(partial(_send, site, tx.now + CLAIM_S // 2), rounds.values()))
+    if letters:
         with site.store.write(SYSTEM) as tx:
-            deliveries.delete(tx, id=[*sent, *(letter.delivery.id for letter in lost)])
-            for letter in lost:
-                where = courier.shown(letter.target)
-                tx.record("notice.lost", where, f"'{letter.title}' could not be delivered to {where}.")
+            for before, letter in zip(taken, letters, strict=True):
+                _settle(tx, before, letter, outcomes.get(before.id))
     return len(letters) == BATCH
+
+
+def _settle(tx: Writer, before: DeliveryRecord, letter: _Letter, sent: bool | None) -> None:
+    """With None, there was no time left to try."""
+    if sent:
+        deliveries.delete(tx, id=before.id)
+    elif not deliveries.first(tx, id=before.id, attempts=letter.delivery.attempts):
+        return  # Another replica has taken it over.
+    elif sent is None:
+        deliveries.save(tx, before)
+    elif letter.delivery.attempts < MOST_ATTEMPTS:
+        deliveries.save(tx, letter.delivery)
+    else:
+        deliveries.delete(tx, id=before.id)
+        where = courier.shown(letter.target)
+        tx.record("notice.lost", where, f"'{letter.title}' could not be delivered to {where}.")
 
 
 def _owner(db: Reader, event: EventRecord) -> str | None:
@@ -105,7 +119,7 @@ def _hears(db: Reader, destination: DestinationRecord, event: EventRecord, owner
 def _attempt(tx: Writer, delivery: DeliveryRecord) -> _Letter:
     pause_s = min(FIRST_PAUSE_S << delivery.attempts, LONGEST_PAUSE_S)
     delivery = replace(delivery, attempts=delivery.attempts + 1, due_at=tx.now + pause_s)
-    deliveries.save(tx, delivery)
+    deliveries.save(tx, replace(delivery, due_at=tx.now + max(pause_s, CLAIM_S)))
     event = events.get(tx, delivery.event_id)
     project = projects.first(tx, id=event.project_id)
     origin = f"Project {project.name}, {iso(event.time)}" if project else iso(event.time)
@@ -113,9 +127,12 @@ def _attempt(tx: Writer, delivery: DeliveryRecord) -> _Letter:
     return _Letter(delivery, target, TITLES[event.kind].format(event.subject), f"{event.message}\n\n{origin}")
 
 
-def _send(site: Site, letters: Sequence[_Letter]) -> list[str]:
+def _send(site: Site, until: Instant, letters: Sequence[_Letter]) -> dict[str, bool]:
     """One destination's, in order. After a failure the rest wait too, so that a dead one costs one timeout."""
-    sent = takewhile(
-        lambda each: courier.send(each.target, site.policy.mail_url, each.title, each.body), letters
-    )
-    return [letter.delivery.id for letter in sent]
+    outcomes, sent = {}, True
+    for letter in letters:
+        if sent and site.store.clock() >= until:
+            break
+        sent = sent and courier.send(letter.target, site.policy.mail_url, letter.title, letter.body)
+        outcomes[letter.delivery.id] = sent
+    return outcomes

@@ -9,26 +9,31 @@ from contextlib import ExitStack, contextmanager
 import sqlalchemy as sa
 
 from moorage.core.clock import Clock
+from moorage.core.errors import Unavailable
 from moorage.store import revision, schema
 from moorage.store.backends import backend_for
 from moorage.store.backends.base import busy
 from moorage.store.fleet import FleetCache
+from moorage.store.hosts import hosts
 from moorage.store.transactions import Reader, Writer
 
 LOCK_TIMEOUT_S = 30
 MIGRATION_TIMEOUT_S = 600
 """How long a replica that starts waits for another to bring the tables up to date."""
 
+_TOUCHED = sa.select(hosts.table.c.id).where(hosts.table.c.revision > sa.bindparam("since"))
+
 
 class Store:
-    def __init__(self, url: str, clock: Clock) -> None:
-        """Opens the database, and brings its tables up to date."""
-        self.clock = clock
+    def __init__(self, url: str, clock: Clock | None = None) -> None:
+        """Opens the database, and brings its tables up to date. Without a clock, it goes by the database's."""
         self.on_commit: list[Callable[[Collection[int]], None]] = []
-        """Called after each write, with the hosts that it touched."""
+        """Called after each write, with the hosts that it touched; for other replicas' writes, by `catch_up`."""
         self.on_lock: list[Callable[[float], None]] = []
         """Called with the seconds for which a write waited for the lock, whether it got it or not."""
         self.backend = backend_for(url)
+        self.clock = clock or self.backend.clock
+        self._rewound = False
         self._cache = FleetCache()
         # Writers queue here. SQLite's own waiting could starve one, and PostgreSQL's takes a connection each.
         self._turn = threading.Lock()
@@ -43,12 +48,16 @@ class Store:
             schema.migrate(connection)
             if connection.execute(revision.READ).first() is None:
                 connection.execute(revision.table.insert().values(epoch=str(uuid.uuid4()), value=0))
+            self._epoch, self._announced = connection.execute(revision.READ).one()
+        self.clock()
 
     def close(self) -> None:
         self.backend.close()
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
+        if self._rewound:
+            raise _rewound()
         with self.backend.reading() as connection:
             yield Reader(connection, int(self.clock()), self._cache)
 
@@ -57,10 +66,33 @@ class Store:
         """All of it or none. No network call and no password hash belongs in here."""
         with self._locked() as connection:
             epoch, value = connection.execute(revision.BUMP).one()
+            self._require_no_rewind(epoch, value - 1, self._announced)
             writer = Writer(connection, int(self.clock()), self._cache, (epoch, value), actor)
             yield writer
+        if self._announced == value - 1:
+            self._announced = value
+        self._announce(writer.touched)
+
+    def catch_up(self) -> None:
+        """Announce what other replicas have written. Asking, unlike being told, cannot miss anything."""
+        since = self._announced
+        with self.read() as db:
+            self._require_no_rewind(db.epoch, db.revision, since)
+            if db.revision == since:
+                return
+            touched = db.connection.scalars(_TOUCHED, {"since": since}).all()
+        self._announced = db.revision
+        self._announce(touched)
+
+    def _announce(self, touched: Collection[int]) -> None:
         for listener in self.on_commit:
-            listener(writer.touched)
+            listener(touched)
+
+    def _require_no_rewind(self, epoch: str, found: int, known: int) -> None:
+        """The caches hold what such a database has lost, and would promise the same hardware again."""
+        if self._rewound or epoch != self._epoch or found < known:
+            self._rewound = True
+            raise _rewound()
 
     @contextmanager
     def _locked(self) -> Iterator[sa.Connection]:
@@ -76,3 +108,11 @@ class Store:
                 for listener in self.on_lock:
                     listener(time.monotonic() - began)
             yield connection
+
+
+def _rewound() -> Unavailable:
+    return Unavailable(
+        "database.rewound",
+        "The database has lost changes, or was replaced, while this service ran. Nothing was changed.",
+        "Stop every replica. Then `moorage backup` and `moorage restore` begin a new epoch, which hosts accept.",
+    )

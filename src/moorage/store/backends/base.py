@@ -1,6 +1,7 @@
 """What each kind of database provides, and what is done so that both behave alike."""
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,6 +23,10 @@ class Backend(ABC):
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def clock(self) -> float:
+        """The time on the database's machine, so that all who share it agree."""
+        return time.time()
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[sa.Connection]:

@@ -1,9 +1,10 @@
 """A server that several replicas share. psycopg is an extra, so only SQLAlchemy imports it."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,13 +21,14 @@ MOST_CONNECTIONS = 16
 
 _LOCK = int.from_bytes(b"moorage")
 
-# So that a server which has vanished is noticed in seconds. The URL may say otherwise.
+# So that a server which has vanished is noticed in seconds, and a standby is passed over. The URL may say otherwise.
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
     "keepalives_count": "3",
     "tcp_user_timeout": "15000",
+    "target_session_attrs": "read-write",
 }
 
 # The lock is taken by a statement of its own, so each later one sees all that its last holder committed.
@@ -52,6 +54,8 @@ _EVICT = sa.text(f"""
         )
 """)
 
+_TIME = sa.text("SELECT extract(epoch FROM clock_timestamp())::float8")
+
 log = structlog.get_logger()
 
 
@@ -61,8 +65,7 @@ class Postgres(Backend):
             raise bad_url("The database's URL has more than one @. In a password, write it as %40.")
         if not url.database:
             raise bad_url("The URL names no database.")
-        self._process = f"moorage {secrets.token_hex(4)}"
-        own = {"application_name": self._process, "client_encoding": "utf8"}
+        own = {"application_name": f"moorage {secrets.token_hex(4)}", "client_encoding": "utf8"}
         try:
             engine = sa.create_engine(
                 url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query, **own}),
@@ -83,6 +86,23 @@ class Postgres(Backend):
             raise bad_url("The hosts and ports in the database's URL cannot be read.") from None
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine, url.database)
+        self._offset = -math.inf
+
+    def clock(self) -> float:
+        if self._offset == -math.inf:
+            self.set_clock()
+        return time.monotonic() + self._offset
+
+    def set_clock(self) -> None:
+        """It moves only as far as it is provably wrong, so a slow answer does not make it jitter."""
+        with self.unlocked() as connection:
+            asked = time.monotonic()
+            there = connection.execute(_TIME).scalar_one()
+            self._offset = min(max(self._offset, there - time.monotonic()), there - asked)
+
+    def unlocked(self) -> AbstractContextManager[sa.Connection]:
+        """Each statement commits by itself, so a process that freezes here holds nobody up."""
+        return self._connection("")
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:

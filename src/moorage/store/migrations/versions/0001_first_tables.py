@@ -80,6 +80,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="uq_flavors_name"),
     )
     op.create_table(
+        "heartbeats",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("folder", sa.Text(), nullable=False),
+        sa.Column("heard", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_heartbeats"),
+    )
+    op.create_table(
         "host_declarations",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("mode", sa.Text(), nullable=True),
