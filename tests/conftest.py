@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import Phase, settings
 
+from tests.support import databases
 from tests.support.lab import Lab
 from tests.support.postgres import running_postgres
 
@@ -15,6 +16,40 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+ON_BOTH_DATABASES = ("services",)
+"""In these folders of `tests`, each test that takes a `lab` runs on SQLite and on PostgreSQL."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Run every lab and service on PostgreSQL.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "database(*names): run on these alone, of 'sqlite' and 'postgresql'")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    twice = "lab" in metafunc.fixturenames and test.path.parent.name in ON_BOTH_DATABASES
+    if marker := test.get_closest_marker("database"):
+        metafunc.parametrize("database", marker.args, indirect=True)
+    elif twice and not metafunc.config.option.postgres:
+        metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_database(request):
+    with databases.using(request.getfixturevalue("postgres") if request.config.option.postgres else None):
+        yield "postgresql" if request.config.option.postgres else "sqlite"
+
+
+@pytest.fixture(autouse=True)
+def database(request, usual_database):
+    name = getattr(request, "param", usual_database)
+    with databases.using(request.getfixturevalue("postgres") if name == "postgresql" else None):
+        yield name
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,9 @@ def layout(path, value):
 
 
 CHILD = "(SELECT claim_id FROM vms WHERE name = 'a')"
-OUTAGE = f"INSERT INTO outages (id, host_id, start, end, reason) VALUES ('o', 1, {at(12)}, {at(13)}, 'power')"
+OUTAGE = (
+    f"INSERT INTO outages (id, host_id, start, \"end\", reason) VALUES ('o', 1, {at(12)}, {at(13)}, 'power')"
+)
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def test_a_sound_ledger_passes(busy):
         ("UPDATE claims SET amounts = replace(amounts, ',20]', ',4000]') WHERE purpose = 'disk'", "capacity", "disk"),
         (claim("whole", f"start = {at(10, 59)}, trouble = 'x'"), "exclusive", "whole host"),
         (OUTAGE, "outage", "is not marked"),
-        (f"UPDATE claims SET end = end + 1 WHERE id = {CHILD}", "children", "outside the window"),
+        (f"UPDATE claims SET \"end\" = \"end\" + 1 WHERE id = {CHILD}", "children", "outside the window"),
         (f"UPDATE claims SET amounts = replace(amounts, '],4]', '],5]') WHERE id = {CHILD}", "children", "5 GPUs"),
         (claim("later", "amounts = replace(amounts, '],4]', '],3]')"), "promise", "3 of the 4 GPUs"),
         (claim("later", """amounts = replace(amounts, '"cores",0', '"cores",1')"""), "promise", "2 NUMA nodes"),
@@ -69,11 +71,11 @@ def test_a_sound_ledger_passes(busy):
         (claim("a", "state = 'released'"), "orphans", "no live parent"),
         ("UPDATE claims SET state = 'released' WHERE purpose = 'disk'", "orphans", "no claim for its disk"),
         ("UPDATE vms SET claim_id = NULL", "orphans", "lacks a started claim"),
-        ("UPDATE hosts SET removed = 1", "orphans", "was removed"),
+        ("UPDATE hosts SET removed = true", "orphans", "was removed"),
         ("UPDATE leases SET state = 'ended' WHERE name = 'a'", "leases", "is ended, but has the held"),
         ("UPDATE leases SET state = 'pending' WHERE name = 'a'", "leases", "is pending, but has the held"),
         ("UPDATE leases SET state = 'ending' WHERE name = 'later'", "leases", "holds nothing"),
-        ("UPDATE leases SET end = end + 1 WHERE name = 'a'", "leases", "another window"),
+        ("UPDATE leases SET \"end\" = \"end\" + 1 WHERE name = 'a'", "leases", "another window"),
         (claim("later", "state = 'released'"), "leases", "0 of the 1 copies"),
     ],
     ids=lambda value: value if len(value) < 40 else "",

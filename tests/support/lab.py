@@ -1,9 +1,9 @@
-"""A whole lab in one thread: the real API, services, SQLite and agents, on a clock that the test moves.
+"""A whole lab in one thread: the real API, services, database and agents, on a clock that the test moves.
 
 Only the hardware and the hypervisor are simulated. The clock starts on a Monday at 09:00 UTC.
 """
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from starlette.testclient import TestClient
 
@@ -16,6 +16,7 @@ from moorage.server.service import compose, open_site
 from moorage.server.settings import Settings
 from moorage.sim.host import SimulatedHost
 from moorage.wire.agent import JoinToken
+from tests.support import databases
 
 MONDAY = 1_803_859_200  # 2027-03-01T00:00:00Z
 URL = "http://testserver"
@@ -77,6 +78,8 @@ class Lab(Person):
 
     def __init__(self, folder, **settings):
         self.folder = folder
+        if "database" not in settings:
+            settings["database"] = databases.url_for(folder)
         self.settings = Settings(data=folder / "data", **settings)
         self.now = at(9)
         self.hosts = {}
@@ -102,6 +105,13 @@ class Lab(Person):
         """Restart the service, which forgets all that is not in its database."""
         self._stack.close()
         self._open()
+
+    @contextmanager
+    def replica(self):
+        """Another service on the same PostgreSQL database, folder and clock, without hosts of its own."""
+        with Lab(self.folder, **self.settings.model_dump(exclude={"data"}, exclude_unset=True)) as other:
+            other.site.store.clock = self.site.store.clock
+            yield other
 
     def add_host(self, name, machine="gpu8", mode="reservable", *, pins=True, **properties):
         token = JoinToken.decode(self.post("/invitations", mode=mode)["token"])
