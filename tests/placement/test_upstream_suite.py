@@ -1,6 +1,5 @@
 """Placement's own API tests, against `moorage serve`."""
 
-import time
 from contextlib import closing
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from moorage.services import secrets
 from moorage.store.database import Store
 from moorage.store.identity import TokenRecord, tokens, users
-from tests.support import peers
+from tests.support import databases, peers
 from tests.support.processes import serving
 
 pytestmark = peers.needs_peers
@@ -19,7 +18,8 @@ def issue_literal_token(site, secret):
 
     No token that Moorage issues is guessable, so this database is given that one by hand.
     """
-    with closing(Store(f"sqlite:///{site.data}/moorage.db", time.time)) as store, store.write("test") as tx:
+    url = databases.url_for(site.folder) or f"sqlite:///{site.data}/moorage.db"
+    with closing(Store(url)) as store, store.write("test") as tx:
         admin = users.first(tx, name="admin")
         tokens.add(tx, TokenRecord("literal", secrets.digest(secret), admin.id, "", tx.now, None))
 
