@@ -10,6 +10,7 @@ from urllib.parse import quote
 import httpx2
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from moorage.client import trust
 from moorage.client.retries import PATIENCE_S, Retries
 from moorage.core import errors
 from moorage.wire.base import ErrorReply
@@ -41,14 +42,17 @@ class Connection:
         url: str,
         token: str | None,
         *,
+        fingerprint: str | None = None,
+        timeout_s: float = 60,
         patience_s: float = PATIENCE_S,
         http: httpx2.Client | None = None,
     ) -> None:
-        """`patience_s` is how long a failed call is tried again."""
-        self._patience_s = patience_s
+        """`timeout_s` bounds one try, and `patience_s` how long a failed call is tried again."""
         self.url = url.rstrip("/")
+        self.fingerprint = fingerprint
+        self._patience_s = patience_s
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = http or httpx2.Client(timeout=httpx2.Timeout(60, connect=5))
+        self._http = http or trust.http_client(self.url, fingerprint, timeout_s)
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +98,7 @@ class Connection:
                 with self._open(method, route, body, query, headers) as response:
                     response.read()
             except _TROUBLES as error:
+                trust.require_no_distrust(self.url, error)
                 if not retries.wait_after_loss(error):
                     raise _with_doubt(self._unreachable(error), retries, headers) from error
             else:
@@ -111,6 +116,7 @@ class Connection:
                     raise self._failure(response)
                 yield response
         except _TROUBLES as error:
+            trust.require_no_distrust(self.url, error)
             raise self._unreachable(error) from error
 
     def read(self, response: httpx2.Response, reply: type[T]) -> T:
