@@ -57,7 +57,7 @@ def test_no_form_is_taken_without_the_proof_of_its_own_session(lab):
     assert admin.http.get("/v1/me").status_code == 401, (
         "the cookie must not open the API, which asks for no proof"
     )
-    assert admin.submit("/account/keys", public_key="x" * 300_000).status_code == 400
+    assert admin.submit("/account/keys", public_key="x" * 300_000).status_code == 413
 
 
 def test_the_cookie_is_hidden_from_scripts_and_secure_over_https(lab):
@@ -65,7 +65,6 @@ def test_the_cookie_is_hidden_from_scripts_and_secure_over_https(lab):
     assert flags(Tab(lab).submit("/login", token=lab.token)) == ("moorage", plain)
     secure = ("__host-moorage", plain | {"secure"})
     assert flags(Tab(lab, "https://testserver").submit("/login", token=lab.token)) == secure
-    assert flags(Tab(lab).http.get("/ui/login", headers={"x-forwarded-proto": "https"})) == secure
     for page in ("/login", "/nowhere", "/static/js/page.js"):
         assert Tab(lab).get(page).headers["content-security-policy"] == app.POLICY
 

@@ -83,7 +83,8 @@ def enrol(
             f"The host in {data} has not joined a service yet.",
             "Run `moorage host invite`, and give its token with --join.",
         )
-    return Connection(member.url, identity.credential, http=http)
+    # The loop tries again by itself, and must know at once that it is out of touch.
+    return Connection(member.url, identity.credential, patience_s=0, http=http)
 
 
 def _digest(token: JoinToken) -> str:

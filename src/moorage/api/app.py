@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 from moorage.api import (
     agents,
@@ -31,8 +31,10 @@ from moorage.api import (
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
 from moorage.api.gate import Gate
+from moorage.core.errors import NotFound
 from moorage.services import logins
 from moorage.services.site import Site
+from moorage.wire import authority
 from moorage.wire.base import ErrorReply, Reply
 from moorage.wire.identity import IssuedToken, Login
 
@@ -59,6 +61,8 @@ _FOR_PEOPLE = (
     manifests,
 )
 
+_PEM = "application/x-pem-file"
+
 public = APIRouter(tags=["public"])
 
 
@@ -82,6 +86,18 @@ def versions() -> Versions:
     return Versions(moorage=version("moorage"), api=["v1"])
 
 
+@public.get(authority.ROUTE, response_class=Response, responses={200: {"content": {_PEM: {}}}})
+async def show_authority(site: TheSite) -> Response:
+    """The certificate that clients must trust. Hold it against a fingerprint from somewhere else."""
+    if site.authority is None:
+        raise NotFound(
+            "tls.no_authority",
+            "This service has no authority of its own.",
+            "Connect without a fingerprint or a certificate file.",
+        )
+    return Response(site.authority, media_type=_PEM)
+
+
 @public.post("/v1/login")
 def log_in(site: TheSite, request: Request, login: Login) -> IssuedToken:
     return logins.log_in(site, login, request.client.host if request.client else "")
@@ -101,6 +117,8 @@ def create_app(site: Site) -> FastAPI:
     app.state.site = site
     app.state.doorbells = doorbells = Doorbells()
     site.store.on_commit.append(doorbells.ring)
+    # By the prefix of each API, what puts an error in its form. The others add theirs as they are mounted.
+    app.state.refusers = {"": lambda _, error: errors.reply(error)}
     errors.install(app)
     app.add_middleware(Gate, site)
     app.include_router(public)

@@ -34,5 +34,7 @@ def install(app: FastAPI) -> None:
 
 
 def reply(error: MoorageError) -> JSONResponse:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(error.status)
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    if wait_s := error.details.get("retry_after_s"):
+        headers["Retry-After"] = str(wait_s)
     return JSONResponse(error.as_json(), error.status, headers)

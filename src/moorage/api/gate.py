@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage.api import errors
@@ -28,6 +28,7 @@ _CHECKS: dict[str, Check | None] = {
     "/v1/agent/join": enrolment.require_known_invitation,
     "/v1/agent/": enrolment.authenticate_host,
     "/v1/": access.authenticate,
+    "/metrics": access.authenticate,
 }
 """By the first prefix that matches."""
 
@@ -55,7 +56,7 @@ class Proved(HTTPBearer):
         super().__init__(scheme_name="HTTPBearer", description=description)
         self._check = check
 
-    async def __call__(self, request: Request) -> Any:
+    async def __call__(self, request: HTTPConnection) -> Any:
         return request.scope["proved"][self._check]
 
 

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.gate import token_in
+from moorage.api.idempotency import idempotent, idempotent_with_secret
 from moorage.services import identity, tokens
 from moorage.wire import identity as wire
 
@@ -29,6 +30,7 @@ def list_projects(
 
 
 @router.post("/projects", status_code=201)
+@idempotent
 def add_project(site: TheSite, caller: TheCaller, order: wire.NewProject) -> wire.Project:
     return identity.add_project(site, caller, order)
 
@@ -39,11 +41,13 @@ def list_users(site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: Aft
 
 
 @router.post("/users", status_code=201)
+@idempotent_with_secret
 def add_user(site: TheSite, caller: TheCaller, order: wire.NewUser) -> wire.User:
     return identity.add_user(site, caller, order)
 
 
 @router.patch("/users/{user}")
+@idempotent_with_secret
 def change_user(site: TheSite, caller: TheCaller, user: str, change: wire.UserChange) -> wire.User:
     return identity.change_user(site, caller, user, change)
 
@@ -56,6 +60,7 @@ def list_tokens(
 
 
 @router.post("/tokens", status_code=201)
+@idempotent_with_secret
 def add_token(site: TheSite, caller: TheCaller, order: wire.NewToken) -> wire.IssuedToken:
     return tokens.add(site, caller, order)
 

@@ -58,8 +58,8 @@ def demo(
     note(dim("Starting Moorage with a simulated fleet ..."))
     with foreground("warning", "text") as stop, ExitStack() as stack:
         _occupy(stack, data)
-        # Spelt out, so that no setting in the environment can lead the demo to a real site.
-        settings = Settings(data=data, listen=listen or _free_address(), database=None, public_url=None)
+        # No setting in the environment may lead the demo to a real site.
+        settings = Settings.given(environment={}, data=data, listen=listen or _free_address())
         served = stack.enter_context(running(settings))
         service = stack.enter_context(Connection(served.url, admin_env.read(data)["MOORAGE_TOKEN"]))
         stack.enter_context(running_racks(service, data / "sim", stop))

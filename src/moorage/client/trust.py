@@ -31,7 +31,7 @@ def require_no_distrust(url: str, error: BaseException | None) -> None:
     """Tell a certificate that was refused from a service that is away."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
-    if error:
+    if isinstance(error, ssl.SSLCertVerificationError):
         raise Unavailable(
             "tls.untrusted",
             f"The certificate of {url} is not trusted: {str(error.verify_message).rstrip('.')}. "

@@ -45,6 +45,12 @@ class Conflict(MoorageError):
     status = 409
 
 
+class Throttled(MoorageError):
+    """The caller has asked too often. The detail `retry_after_s` says how long to wait."""
+
+    status = 429
+
+
 class Unavailable(MoorageError):
     """Something that is needed cannot be reached now; the same call may work later."""
 

@@ -27,16 +27,10 @@ from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.wire.malformed import malformed
 
-MOST_BODY_BYTES = 2**20
-
 M = TypeVar("M", bound=BaseModel)
 
 ErrorForm = Callable[[int, str, str], object]
 """A service's body for a failure, from its status, its code and its text."""
-
-
-class TooLarge(MoorageError):
-    status = 413
 
 
 def mount(
@@ -51,6 +45,7 @@ def mount(
     service = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(_require_no_nul)])
     service.state.site = site
     _answer_failures(service, form)
+    app.state.refusers[prefix] = lambda _, error: _failure(form, error)
     for router in routers:
         service.include_router(router, prefix=prefix)
     app.router.routes[:0] = [
@@ -99,12 +94,7 @@ BaseUrl = Annotated[str, Depends(_base_url)]
 
 
 async def read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MOST_BODY_BYTES:
-            raise TooLarge("request.too_large", f"The body is over {MOST_BODY_BYTES} bytes.", "Send less.")
-    return bytes(body)
+    return await request.body()
 
 
 async def _body(request: Request, _: TheCaller) -> bytes:
@@ -140,9 +130,7 @@ class _Door:
 def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
     @service.exception_handler(MoorageError)
     async def known(_: Request, error: MoorageError) -> Response:
-        wait_s = error.details.get("retry_after_s")
-        headers = {"retry-after": str(wait_s)} if wait_s else None
-        return reply(form(error.status, error.code, _text(error)), error.status, headers)
+        return _failure(form, error)
 
     @service.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -157,6 +145,12 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
     @service.exception_handler(Exception)
     async def unexpected(request: Request, _: Exception) -> Response:
         return await known(request, logs.own_fault())
+
+
+def _failure(form: ErrorForm, error: MoorageError) -> Response:
+    wait_s = error.details.get("retry_after_s")
+    headers = {"retry-after": str(wait_s)} if wait_s else None
+    return reply(form(error.status, error.code, _text(error)), error.status, headers)
 
 
 def _text(error: MoorageError) -> str:

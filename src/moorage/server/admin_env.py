@@ -2,17 +2,22 @@
 
 import os
 import shlex
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.services.identity import ADMIN
+from moorage.services.site import Site
 
 NAME = "admin.env"
+AUTHORITY = "ca.pem"
+
+_OF_TLS = ("MOORAGE_FINGERPRINT", "OS_CACERT")
 
 
-def write(folder: Path, url: str, token: str, password: str) -> None:
+def write(site: Site, token: str, password: str) -> None:
     values = {
-        **_addresses(url),
+        **_whereabouts(site),
         "MOORAGE_TOKEN": token,
         "OS_AUTH_TYPE": "password",
         "OS_USERNAME": ADMIN,
@@ -21,7 +26,7 @@ def write(folder: Path, url: str, token: str, password: str) -> None:
         "OS_USER_DOMAIN_NAME": "Default",
         "OS_PROJECT_DOMAIN_NAME": "Default",
     }
-    _save(folder, values)
+    _save(site.folder / NAME, _lines(values))
 
 
 def read(folder: Path) -> dict[str, str]:
@@ -29,21 +34,37 @@ def read(folder: Path) -> dict[str, str]:
     return dict(word.partition("=")[::2] for word in words if "=" in word)
 
 
-def follow(folder: Path, url: str) -> None:
-    """Keep the file true when the service has moved to another address."""
-    if (folder / NAME).is_file() and (values := read(folder)).get("MOORAGE_URL") != url:
-        _save(folder, values | _addresses(url))
+def follow(site: Site) -> None:
+    """Keep the file true when the service has moved to another address, or has another authority."""
+    if site.authority:
+        _save(site.folder / AUTHORITY, site.authority)
+    if (site.folder / NAME).is_file():
+        values = read(site.folder)
+        kept = {name: value for name, value in values.items() if name not in _OF_TLS}
+        if (wanted := kept | _whereabouts(site)) != values:
+            _save(site.folder / NAME, _lines(wanted))
 
 
-def _addresses(url: str) -> dict[str, str]:
-    return {"MOORAGE_URL": url, "OS_AUTH_URL": f"{url}/identity/v3"}
+def _whereabouts(site: Site) -> dict[str, str]:
+    values = {"MOORAGE_URL": site.url, "OS_AUTH_URL": f"{site.url}/identity/v3"}
+    if site.fingerprint:
+        values |= {
+            "MOORAGE_FINGERPRINT": site.fingerprint,
+            "OS_CACERT": str(site.folder.resolve() / AUTHORITY),
+        }
+    return values
 
 
-def _save(folder: Path, values: Mapping[str, str]) -> None:
-    scratch = folder / f"{NAME}.new"
-    scratch.unlink(missing_ok=True)
-    with os.fdopen(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in values.items())
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(folder / NAME)
+def _lines(values: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in values.items())
+
+
+def _save(file: Path, text: str) -> None:
+    """With mode 600 from the first byte, and all or nothing."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
+        draft = Path(scratch, file.name)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as sink:
+            sink.write(text)
+            sink.flush()
+            os.fsync(sink.fileno())
+        draft.replace(file)

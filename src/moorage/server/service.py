@@ -1,10 +1,11 @@
 """Putting the service together, and running it."""
 
+import resource
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import uvicorn
@@ -21,7 +22,8 @@ from moorage.openstack.network import app as neutron
 from moorage.openstack.orchestration import app as heat
 from moorage.openstack.placement import app as placement
 from moorage.openstack.reservation import app as blazar
-from moorage.server import admin_env
+from moorage.server import admin_env, limits, observing, tls
+from moorage.server.admission import Admission
 from moorage.server.settings import Settings
 from moorage.server.ticker import ticking
 from moorage.services import identity
@@ -32,21 +34,28 @@ from moorage.web import app as web
 SHUTDOWN_S = 3
 
 
-def open_site(settings: Settings, url: str, clock: Clock = time.time) -> Site:
+def open_site(settings: Settings, url: str, clock: Clock = time.time, authority: str | None = None) -> Site:
     """A new database gets its tables, its administrator and `admin.env`."""
+    with _in_data_folder(settings):
+        store = Store(settings.database_url, clock)
+        public = bool(settings.public_url)
+        site = Site(store, settings.data, url, settings.policy, url_is_public=public, authority=authority)
+        identity.found_site(site, partial(admin_env.write, site))
+        admin_env.follow(site)
+    return site
+
+
+@contextmanager
+def _in_data_folder(settings: Settings) -> Iterator[None]:
     try:
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store = Store(settings.database_url, clock)
-        site = Site(store, settings.data, url, settings.policy, url_is_public=bool(settings.public_url))
-        identity.found_site(site, partial(admin_env.write, settings.data, url))
-        admin_env.follow(settings.data, url)
+        yield
     except OSError as error:
         raise Invalid(
             "settings.data",
             f"Cannot use the data folder {settings.data}: {error.strerror}.",
             "Give another with --data.",
         ) from error
-    return site
 
 
 def compose(site: Site) -> FastAPI:
@@ -59,31 +68,47 @@ def compose(site: Site) -> FastAPI:
     placement.mount(app, site)
     heat.mount(app, site)
     web.mount(app, site)
+    app.add_middleware(Admission, site.policy, app.state.refusers)
+    observing.install(app, site)
     return app
 
 
 @contextmanager
 def running(settings: Settings) -> Iterator[Site]:
     """Serve on threads of its own until the block is left."""
+    _allow_many_files()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(*settings.address))
-        site = open_site(settings, (settings.public_url or _url_of(listener)).rstrip("/"))
+        url = url_of(settings, listener.getsockname()[1])
+        with _in_data_folder(settings):
+            secured = tls.prepare(settings, url)
+        # Behind a proxy, clients meet the proxy's certificate.
+        authority = secured.authority if secured and not settings.behind_proxy else None
+        site = open_site(settings, url, authority=authority)
         stack.enter_context(closing(site.store))
         app = compose(site)
         stack.enter_context(ticking(site, roster()))
-        stack.enter_context(_serving(app, listener))
+        stack.enter_context(_serving(app, listener, secured, settings.behind_proxy))
         stack.callback(app.state.doorbells.close)
         yield site
 
 
 @contextmanager
-def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+def _serving(
+    app: FastAPI, listener: socket.socket, secured: tls.Tls | None = None, proxies: Sequence[str] = ()
+) -> Iterator[None]:
     config = uvicorn.Config(
         app,
-        log_level="warning",
+        log_config=None,
         access_log=False,
         timeout_keep_alive=30,
         timeout_graceful_shutdown=SHUTDOWN_S,
+        ssl_context_factory=(lambda *_: secured.context) if secured else None,
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=list(proxies),
+        server_header=False,
+        # Well over the stated limits, which are answered in each API's own form.
+        h11_max_incomplete_event_size=4 * (limits.MOST_URL_BYTES + limits.MOST_HEADER_BYTES),
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
@@ -93,6 +118,13 @@ def _serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     finally:
         server.should_exit = True
         thread.join()
+
+
+def _allow_many_files() -> None:
+    """Each agent holds two connections, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -112,8 +144,10 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
+def url_of(settings: Settings, port: int) -> str:
+    """Where clients are sent."""
+    host = settings.address[0]
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if settings.has_tls else "http"
+    return settings.public_url or f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"

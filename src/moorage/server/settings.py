@@ -1,72 +1,205 @@
-"""The service's settings. Each may also be given as MOORAGE_NAME in the environment."""
+"""The service's settings: from options, then MOORAGE_NAME in the environment, then a TOML file."""
 
+import ipaddress
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from moorage.core.errors import Invalid
-from moorage.core.sizes import parse_length_s
+from moorage import logs
+from moorage.core.errors import Invalid, MoorageError, did_you_mean
+from moorage.core.loopback import is_loopback
+from moorage.core.sizes import LONGEST_S, parse_length_s
 from moorage.services import courier
 from moorage.services.site import Policy
+from moorage.store.backends import backend_for
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed")
+    return value
 
 
 def _length(value: object) -> object:
     if not isinstance(value, str):
-        return value
-    return 0 if value.strip() in ("0", "0s") else parse_length_s(value)
+        return _number(value)
+    try:
+        return 0 if value.strip() in ("0", "0s") else parse_length_s(value)
+    except Invalid as error:
+        raise ValueError(f"{error.message} {error.hint}") from None
 
 
-def _mail_url(url: str | None) -> str | None:
-    if url and not courier.is_mail_url(url):
+def _path(value: object) -> object:
+    if not isinstance(value, str | Path) or not value or "\0" in str(value):
+        raise ValueError("a path is needed, in quotes")
+    return value
+
+
+def _words(value: object) -> object:
+    if not isinstance(value, str | list | tuple):
+        raise ValueError("a list is needed")
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536 and text.isprintable()):
+        raise ValueError("write HOST:PORT, as in 127.0.0.1:8640")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _listen(text: str) -> str:
+    _address(text)
+    return text
+
+
+def _public_url(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not text.isascii() or re.search(r"[@?#\s]", text):
+        raise ValueError("write it like https://moorage.example.org")
+    return text.rstrip("/")
+
+
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        raise ValueError(f"'{text}' is not an address or a network such as 10.0.0.0/24") from None
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,253}", text):
+        raise ValueError(f"'{text}' is not a host name or an address")
+    return text
+
+
+def _database(url: str) -> str:
+    try:
+        backend_for(url).close()
+    except MoorageError as error:
+        raise ValueError(f"{error.message} {error.hint}") from None
+    return url
+
+
+def _mail_url(url: str) -> str:
+    if not courier.is_mail_url(url):
         raise ValueError("write it like mailtos://USER:PASSWORD@mail.example.org?from=moorage@example.org")
     return url
 
 
-Length = Annotated[int, BeforeValidator(_length), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=0, le=10**9)]
+Length = Annotated[int, BeforeValidator(_length), Field(ge=0, le=LONGEST_S)]
 """Seconds, or text such as `10m`."""
+Place = Annotated[Path, BeforeValidator(_path)]
 
 _DEFAULTS = Policy()
+_PLACES = ("data", "tls_cert", "tls_key")
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MOORAGE_", frozen=True)
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    data: Path = Path("moorage-data")
-    listen: str = "127.0.0.1:8640"
-    public_url: str | None = None
+    data: Place = Path("moorage-data")
+    database: Annotated[str, AfterValidator(_database)] | None = Field(default=None, repr=False)
+    listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:8640"
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     """Where others reach the service, if that is not the address on which it listens."""
-    database: str | None = None
+    tls_cert: Place | None = None
+    tls_key: Place | None = None
+    tls_self_made: bool = False
+    tls_names: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_words)] = ()
+    behind_proxy: Annotated[
+        tuple[Annotated[str, AfterValidator(_network)], ...], BeforeValidator(_words)
+    ] = ()
+    log_level: logs.Level = "info"
+    log_format: logs.Format = "auto"
+    rate_limit: Count = _DEFAULTS.rate_limit
+    queue_limit: Count = _DEFAULTS.queue_limit
+    queue_patience: Annotated[Length, Field(ge=1)] = _DEFAULTS.queue_patience_s
     turnover_gap: Length = _DEFAULTS.turnover_gap_s
     disk_retention: Length = _DEFAULTS.disk_retention_s
     offline_after: Annotated[Length, Field(ge=3)] = _DEFAULTS.offline_after_s
-    rollout_hosts: Annotated[int, Field(ge=1)] = _DEFAULTS.rollout_hosts
+    rollout_hosts: Annotated[Count, Field(ge=1)] = _DEFAULTS.rollout_hosts
     rollout_patience: Annotated[Length, Field(ge=1)] = _DEFAULTS.rollout_patience_s
     ending_notice: Length = _DEFAULTS.ending_notice_s
     no_show_grace: Length = _DEFAULTS.no_show_grace_s
-    mail_url: Annotated[str | None, AfterValidator(_mail_url), Field(repr=False)] = None
+    mail_url: Annotated[str, AfterValidator(_mail_url)] | None = Field(default=None, repr=False)
     """It holds a password, so it has no option: any user of the machine can read a command line."""
 
     @classmethod
-    def given(cls, **values: Any) -> "Settings":
-        """From the options that were given, then the environment, then the defaults."""
+    def given(
+        cls, config: Path | None = None, environment: Mapping[str, str] = os.environ, **options: Any
+    ) -> Self:
+        """Every mistake is reported, also one in a value that another source overrides."""
+        variables = {key: environment.get(f"MOORAGE_{key.upper()}") or None for key in cls.model_fields}
+        sources: list[tuple[Mapping[str, Any], Callable[[str], str]]] = [
+            (_read(config) if config else {}, lambda key: f"{key} in {config}"),
+            (variables, lambda key: f"MOORAGE_{key.upper()}"),
+            (options, lambda key: f"--{key.replace('_', '-')}"),
+        ]
+        values: dict[str, Any] = {}
+        problems = []
+        for source, name in sources:
+            stated = {key: value for key, value in source.items() if value is not None}
+            problems += [f"{name(key)}: {text}" for key, text in cls._mistakes(stated)]
+            values |= stated
+        if not problems:
+            settings = cls(**values)
+            if not (problems := [f"{key}: {text}" for key, text in settings._clashes()]):
+                return settings
+        raise Invalid(
+            "settings.invalid",
+            "\n  ".join(["The settings cannot be used:", *problems]),
+            "`moorage serve --help` explains the options, and `--check` tries them without serving.",
+            {"problems": problems},
+        )
+
+    @classmethod
+    def _mistakes(cls, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         try:
-            return cls(**{name: value for name, value in values.items() if value is not None})
+            cls.model_validate(values)
         except ValidationError as error:
-            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
-            raise Invalid("settings.invalid", f"{problems}.", "See `moorage serve --help`.") from None
+            for problem in error.errors():
+                key, text = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+                if problem["type"] == "extra_forbidden":
+                    text = f"there is no such setting. {did_you_mean(key.lower(), cls.model_fields)}".strip()
+                yield key, text if text.endswith((".", "?")) else f"{text[0].lower()}{text[1:]}."
+
+    def _clashes(self) -> Iterator[tuple[str, str]]:
+        if not (is_loopback(self.address[0]) or self.has_tls or self.behind_proxy):
+            yield (
+                "listen",
+                f"other machines can reach {self.listen}, and passwords and tokens would travel in clear. "
+                "Add --tls-self-made, or --tls-cert and --tls-key, or --behind-proxy.",
+            )
+        if self.tls_cert and self.tls_self_made:
+            yield "tls_self_made", "a certificate is given too. Leave out one of the two."
+        if self.tls_key and not self.tls_cert:
+            yield "tls_key", "it needs its certificate, in tls_cert."
+        if self.tls_names and not self.tls_self_made:
+            yield "tls_names", "they are for a self-made certificate, and tls_self_made is not set."
+        if self.behind_proxy and not self.public_url:
+            yield "behind_proxy", "it needs public_url, or join tokens would lead past the proxy."
+        if self.has_tls and self.public_url and urlsplit(self.public_url).scheme != "https":
+            yield "public_url", "with TLS it must begin with https://."
 
     @property
     def address(self) -> tuple[str, int]:
-        host, colon, port = self.listen.rpartition(":")
-        if not (colon and port.isdecimal() and int(port) < 65536):
-            raise Invalid(
-                "settings.listen",
-                f"'{self.listen}' is not an address to listen on.",
-                "Write HOST:PORT, as in 127.0.0.1:8640.",
-            )
-        return host.strip("[]") or "127.0.0.1", int(port)
+        return _address(self.listen)
+
+    @property
+    def has_tls(self) -> bool:
+        return self.tls_self_made or self.tls_cert is not None
 
     @property
     def database_url(self) -> str:
@@ -83,4 +216,29 @@ class Settings(BaseSettings):
             ending_notice_s=self.ending_notice,
             no_show_grace_s=self.no_show_grace,
             mail_url=self.mail_url,
+            rate_limit=self.rate_limit,
+            queue_limit=self.queue_limit,
+            queue_patience_s=self.queue_patience,
         )
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """Relative paths are taken from the file's own folder."""
+    try:
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        reason = error.strerror if isinstance(error, OSError) else f"it is not TOML: {error}"
+        raise Invalid(
+            "settings.unreadable",
+            f"Cannot read the settings in {file}: {reason}.",
+            'Check the path. Each line is like listen = "127.0.0.1:8640".',
+        ) from None
+    values: dict[str, Any] = {}
+    for key, value in document.items():
+        if isinstance(value, dict) and value:  # There are no tables, and a hint needs the whole key.
+            values |= {f"{key}.{inner}": each for inner, each in value.items()}
+        elif key in _PLACES and isinstance(value, str) and value:
+            values[key] = file.parent / os.path.expanduser(value)  # noqa: PTH111  (Path's raises on ~typo)
+        else:
+            values[key] = value
+    return values

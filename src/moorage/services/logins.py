@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from moorage.core.clock import DAY, HOUR, Instant, length_text
-from moorage.core.errors import MoorageError, Unauthenticated, not_found
+from moorage.core.errors import Throttled, Unauthenticated, not_found
 from moorage.services import access, secrets, tokens
 from moorage.services.access import Caller
 from moorage.services.site import Site
@@ -14,10 +14,6 @@ from moorage.wire import identity as wire
 LOGIN_VALID_S = 30 * DAY
 SESSION_VALID_S = 24 * HOUR
 SESSION_LEAST_LEFT_S = 12 * HOUR
-
-
-class Throttled(MoorageError):
-    status = 429
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,9 @@ address, which is reached through the site's own mail server.
 from collections.abc import Sequence
 
 from moorage.core.clock import MINUTE, length_text
-from moorage.core.errors import Conflict, Invalid, NotFound
+from moorage.core.errors import Conflict, Invalid, NotFound, Throttled
 from moorage.services import courier, journal
 from moorage.services.access import Caller, find_project, find_user
-from moorage.services.logins import Throttled
 from moorage.services.site import Site
 from moorage.store import events, notices
 from moorage.store.identity import projects, users

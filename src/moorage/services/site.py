@@ -13,6 +13,7 @@ from moorage.store.database import Store
 from moorage.store.forest import ForestCache
 from moorage.store.quotas import limited_in_size
 from moorage.store.transactions import Reader
+from moorage.wire.authority import fingerprint_of
 
 SYSTEM = "moorage"
 """The actor of what the service does by itself."""
@@ -31,6 +32,10 @@ class Policy:
     no_show_grace_s: int = 0
     """Zero releases no lease."""
     mail_url: str | None = field(default=None, repr=False)
+    rate_limit: int = 30_000
+    """Requests a minute from one credential, or from one address without. Zero is no limit."""
+    queue_limit: int = 1000
+    queue_patience_s: int = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +52,15 @@ class Site:
     url_is_public: bool = False
     """Whether an operator gave `url`. Otherwise links follow the address that a client used."""
     meters: Meters = field(default_factory=Meters)
+    authority: str | None = None
+    """The certificate, in PEM, that clients must be told to trust."""
     throttle: Throttle = field(default_factory=Throttle)
     sessions: dict[str, str] = field(default_factory=dict, repr=False)
     """The token that each user's OpenStack logins share. The database holds only its hash."""
+
+    @property
+    def fingerprint(self) -> str | None:
+        return fingerprint_of(self.authority) if self.authority else None
 
     def revision(self) -> int:
         with self.store.read() as db:

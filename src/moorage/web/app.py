@@ -9,9 +9,10 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from moorage import logs
 from moorage.core.errors import MoorageError, NotFound, Unauthenticated
 from moorage.services.site import Site
 from moorage.web import (
@@ -50,6 +51,7 @@ def mount(app: FastAPI, site: Site) -> None:
     pages.state.site = site
     pages.state.api_schema = app.openapi
     _answer_failures(pages)
+    app.state.refusers[ROOT] = _refuse
     for module in _PAGES:
         pages.include_router(module.router)
     # An upgrade changes these files under the same names, so a browser must always ask.
@@ -61,6 +63,13 @@ def mount(app: FastAPI, site: Site) -> None:
     ]
 
 
+def _refuse(request: Request, error: MoorageError) -> Response:
+    """For a request that is turned away before it gets here."""
+    response = Visit(request, caller=None).refused(error).render("failure")
+    response.headers.update({**_HEADERS, "cache-control": "no-store"})
+    return response
+
+
 async def _to_calendar(_: Request) -> Response:
     return RedirectResponse(link("calendar"), 303)
 
@@ -69,6 +78,10 @@ async def _to_calendar(_: Request) -> Response:
 class _Stamped:
     app: ASGIApp
     caching: str
+
+    @property
+    def routes(self) -> list[BaseRoute]:
+        return getattr(self.app, "routes", [])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_stamped(message: Message) -> None:
@@ -105,7 +118,4 @@ def _answer_failures(pages: FastAPI) -> None:
 
     @pages.exception_handler(Exception)
     def unexpected(request: Request, _: Exception) -> Response:
-        fault = MoorageError(
-            "server.fault", "The service met a fault of its own.", "Its log has the details."
-        )
-        return page(request, fault)
+        return page(request, logs.own_fault())

@@ -60,13 +60,9 @@ def require_proof(request: Request, proof: str) -> None:
 
 
 def is_https(request: Request) -> bool:
-    """Also behind a proxy. Whoever lies about it only makes their own cookie stricter."""
+    """Also behind a proxy, whose word on the scheme is in the URL by now if it is a trusted one."""
     public = urlsplit(request.app.state.site.url)
-    return "https" in (
-        request.url.scheme,
-        request.headers.get("x-forwarded-proto"),
-        public.scheme if public.netloc == request.url.netloc else None,
-    )
+    return request.url.scheme == "https" or (public.scheme, public.netloc) == ("https", request.url.netloc)
 
 
 def _name(request: Request) -> str:

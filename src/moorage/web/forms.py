@@ -13,8 +13,6 @@ from moorage.core.clock import Instant
 from moorage.core.errors import Invalid
 from moorage.web import cookies
 
-MOST_BYTES = 256 * 1024
-
 M = TypeVar("M", bound=BaseModel)
 Fields = Mapping[str, str]
 """A field that was left empty is absent."""
@@ -22,12 +20,7 @@ Fields = Mapping[str, str]
 
 async def read(request: Request) -> Fields:
     """The only way to a form's fields, so that none is read without its proof."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MOST_BYTES:
-            raise Invalid("form.too_large", f"The form is over {MOST_BYTES // 1024} KiB.", "Send less.")
-    fields = dict(parse_qsl(body.decode(errors="replace")))
+    fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
     cookies.require_proof(request, fields.pop("proof", ""))
     return fields
 

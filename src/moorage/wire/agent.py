@@ -34,9 +34,12 @@ class JoinToken(Reply):
 
     url: str
     secret: str
+    fingerprint: str | None = None
+    """Of the service's own authority, if it has one. The agent then trusts no other."""
 
     def encode(self) -> str:
-        return _JOIN_PREFIX + base64.urlsafe_b64encode(self.model_dump_json().encode()).decode().rstrip("=")
+        content = self.model_dump_json(exclude_none=True).encode()
+        return _JOIN_PREFIX + base64.urlsafe_b64encode(content).decode().rstrip("=")
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -79,6 +82,8 @@ class Join(Reply):
     name: HostName
     credential: Annotated[str, Field(min_length=32, max_length=255)]
     """Made and saved by the agent before it asks, so that a join whose answer was lost can be repeated."""
+    replaces: Annotated[str, Field(max_length=255)] | None = None
+    """The credential that it had, if it has joined before."""
     facts: Facts
 
 

@@ -5,6 +5,7 @@ It is a bare ASGI application, since routes here depend on the microversion and 
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from email.utils import formatdate
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ import msgspec
 import structlog
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route as HttpRoute
 from starlette.types import Receive, Scope, Send
@@ -28,7 +29,6 @@ from moorage.services.site import Site
 
 PREFIX = "/placement"
 VERSIONS = Microversions("placement", Version(1, 0), Version(1, LATEST))
-MOST_BODY_BYTES = 8 * 2**20
 JSON = "application/json"
 
 _log = structlog.get_logger()
@@ -37,6 +37,7 @@ _log = structlog.get_logger()
 def mount(app: Starlette, site: Site) -> None:
     """Two routes, as a `Mount` would answer the bare prefix with a redirect. First, so that none is tried before."""
     api = PlacementApi(site)
+    app.state.refusers[PREFIX] = _refuse
     app.router.routes[:0] = [HttpRoute(path, api) for path in (PREFIX + "/{rest:path}", PREFIX)]
 
 
@@ -60,15 +61,7 @@ class PlacementApi:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        body = bytearray()
-        try:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MOST_BODY_BYTES:
-                    break
-        except ClientDisconnect:
-            return
-        response = await run_in_threadpool(self._respond, request, bytes(body))
+        response = await run_in_threadpool(self._respond, request, await request.body())
         await response(scope, receive, send)
 
     def _respond(self, request: Request, body: bytes) -> Response:
@@ -135,6 +128,14 @@ def _template(path: str) -> str:
     return path.replace("*", "{id}", 1).replace("*", "{name}")
 
 
+def _refuse(request: Request, error: MoorageError) -> Response:
+    """For a request that is turned away before it gets here."""
+    minor = 0
+    with suppress(MoorageError):
+        minor = VERSIONS.choose(request.headers).minor
+    return Response(msgspec.json.encode(failures.as_json(error, minor)), error.status, media_type=JSON)
+
+
 def _versions(method: str) -> Reply:
     if method != "GET":
         raise _not_allowed(method, "/", ["GET"])
@@ -161,10 +162,6 @@ def _not_allowed(method: str, path: str, methods: list[str]) -> failures.NotAllo
 def _require_media(request: Request, route: Route, body: bytes) -> None:
     sent = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     hint = f"Send Content-Type: {JSON}."
-    if len(body) > MOST_BODY_BYTES:
-        raise failures.TooLarge(
-            "request.too_large", f"The body is over {MOST_BODY_BYTES} bytes.", "Send it in parts."
-        )
     if body and not sent:
         raise Invalid("request.untyped", "The request has a body, but does not say of what type.", hint)
     if route.method in ("POST", "PUT") and route.takes_body and sent != JSON:

@@ -11,10 +11,6 @@ class NotAllowed(MoorageError):
     status = 405
 
 
-class TooLarge(MoorageError):
-    status = 413
-
-
 class UnsupportedMedia(MoorageError):
     status = 415
 

@@ -1,0 +1,79 @@
+"""How many requests are taken: from one caller in a minute, and from everybody at once.
+
+Only the event loop uses these, so they need no locks.
+"""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from moorage.core.clock import MINUTE
+from moorage.core.errors import Throttled, Unavailable
+
+MOST_CALLERS = 50_000
+RETRY_S = 2
+
+
+class Rates:
+    """A caller may spend a minute's requests at once, and earns them back evenly. Zero is no limit."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._left: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
+
+    def charge(self, caller: Hashable, now: float) -> None:
+        most = self._per_minute
+        if not most:
+            return
+        left, then = self._left.get(caller, (most, now))
+        left = min(most, left + (now - then) * most / MINUTE)
+        if left < 1:
+            wait_s = math.ceil((1 - left) * MINUTE / most)
+            raise Throttled(
+                "request.too_many",
+                f"There were over {most:,} requests in a minute, so this one was not looked at.",
+                f"Try again in {wait_s} s, and more slowly.",
+                {"retry_after_s": wait_s},
+            )
+        self._left[caller] = (left - 1, now)
+        self._left.move_to_end(caller)
+        if len(self._left) > MOST_CALLERS:
+            self._left.popitem(last=False)
+
+
+class Lane:
+    """A few requests run, and a bounded number wait their turn for a bounded time."""
+
+    def __init__(self, width: int, most_waiting: int, patience_s: float) -> None:
+        self._places = asyncio.Semaphore(width)
+        self._most_waiting = most_waiting
+        self._patience_s = patience_s
+        self._waiting = 0
+
+    async def enter(self) -> None:
+        if not self._places.locked():
+            await self._places.acquire()
+            return
+        if self._waiting >= self._most_waiting:
+            raise _overloaded()
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(self._patience_s):
+                await self._places.acquire()
+        except TimeoutError:
+            raise _overloaded() from None
+        finally:
+            self._waiting -= 1
+
+    def leave(self) -> None:
+        self._places.release()
+
+
+def _overloaded() -> Unavailable:
+    return Unavailable(
+        "server.overloaded",
+        "The service has more requests than it can take. Nothing was changed.",
+        f"Try again in {RETRY_S} s.",
+        {"retry_after_s": RETRY_S},
+    )
