@@ -23,6 +23,7 @@ import httpx2
 
 from moorage.cli import main
 from moorage.server import admin_env
+from tests.support import databases
 
 MOORAGE = [sys.executable, "-m", "moorage"]
 
@@ -181,6 +182,8 @@ def serving(folder, *options, port=None):
     address = f"127.0.0.1:{port or free_port()}"
     with ExitStack() as processes:
         line = ["serve", "--data", folder / "data", "--listen", address, *options]
+        if "--database" not in options and (database := databases.url_for(folder)):
+            line += ["--database", database]
         server = processes.enter_context(Process(line, folder / "serve.log"))
         server.until(lambda: _healthy(f"http://{address}"), "the service to answer")
         yield Site(folder, server, processes)
