@@ -17,6 +17,15 @@ BORROWED = [
     ),
 ]
 
+NEEDED = {
+    "busybox-static": "/bin/busybox",
+    "cpio": "/bin/cpio",
+    "dbus": "/usr/bin/dbus-daemon",
+    "libvirt-daemon": "/usr/sbin/libvirtd",
+    "qemu-system-x86": "/usr/bin/qemu-system-x86_64",
+    "systemd": "/usr/lib/systemd/systemd",
+}
+
 # The checksums come first because nvme wants them without saying so.
 MODULES = (
     *("crct10dif_generic", "crc64_rocksoft_generic", "virtio_pci", "virtio_console", "9pnet_virtio", "9p"),
@@ -74,6 +83,8 @@ FILES = {
 
 def build(folder, cache, init, port):
     """The kernel and the initramfs. `init` is "systemd", or "shell" for a host without it."""
+    missing = [package for package, program in NEEDED.items() if not Path(program).exists()]
+    assert not missing, f"The rig needs more packages: apt-get install {' '.join(missing)}"
     kernel = _package(cache, "kernel", _kernel_package)
     root = folder / "root"
     for name in ("bb", "proc", "sys", "dev", "run", "tmp", "modules", "var/log", "var/lib", "var/cache"):
@@ -81,7 +92,7 @@ def build(folder, cache, init, port):
     for name in ("bin", "sbin", "lib", "lib64"):
         (root / name).symlink_to(f"usr/{name}")
     (root / "var/run").symlink_to("../run")
-    shutil.copy(shutil.which("busybox"), root / "bb")
+    shutil.copy(NEEDED["busybox-static"], root / "bb")
     for applet in ("mount", "mkdir", "insmod", "ip"):
         (root / "bb" / applet).symlink_to("busybox")
     for number, module in enumerate(_with_dependencies(kernel, MODULES).values()):
