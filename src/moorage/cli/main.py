@@ -64,6 +64,11 @@ def _dispatch(words: list[str], as_json: bool) -> int:
             number = version("moorage")
             print(json.dumps({"version": number}) if as_json else f"moorage {number}")
             return 0
+        case ["__complete", "--", *typed] if typed:
+            from moorage.cli.candidates import candidates
+
+            print(*candidates(typed), sep="\n")
+            return 0
         case ["help", *topic]:
             return _dispatch([*topic, "--help"], as_json)
         case [name, *rest] if name in COMMANDS:
