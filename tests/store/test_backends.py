@@ -53,6 +53,13 @@ def test_text_sorts_by_code_point_and_case_matters(store):
     assert names(store) == ["B", "_z", "a", "a-c", "ab", "b", "é"]
 
 
+def test_a_noun_finds_its_own_events_and_case_matters(store):
+    with store.write("test") as tx:
+        for kind in ("vm.running", "vm-set.made", "vms.listed", "VM.loud"):
+            tx.record(kind, "a", "It happened.")
+        assert [event.kind for event in events.latest(tx, 10, None, "vm")] == ["vm.running"]
+
+
 @pytest.mark.parametrize("odd", ["\0", "\ud800"], ids=["NUL", "lone surrogate"])
 def test_what_cannot_be_stored_is_kept_and_found_as_the_replacement_character(store, odd):
     add(store, "a", f"a{odd}b")

@@ -4,14 +4,18 @@ import time
 from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
 from structlog.testing import capture_logs
 
+from moorage.controllers.roster import Controller
 from moorage.core.clock import DAY, iso
 from moorage.core.errors import Unavailable
+from moorage.server.ticker import ticking
 from moorage.services import courier, images, outbox
 from moorage.store import revision
 from moorage.store.database import Store
 from tests.support.lab import Lab, Refused
+from tests.support.processes import eventually
 
 pytestmark = pytest.mark.database("postgresql")
 
@@ -83,6 +87,22 @@ def test_a_replica_knows_at_once_what_another_has_booked(lab, other):
     with pytest.raises(Refused) as caught:
         other.book("one-more", gpus=1)
     assert caught.value.status == 409
+
+
+def test_a_controller_says_once_that_the_database_is_away(lab, postgres):
+    def tick(site):
+        ticks.append(site)
+        site.revision()
+
+    ticks = []
+    name = sa.make_url(lab.settings.database).database
+    postgres.administer(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    postgres.administer(
+        f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{name}'"
+    )
+    with capture_logs() as logs, ticking(lab.site, [Controller("eager", tick, 0)]):
+        eventually(lambda: len(ticks) > 3, "some ticks")
+    assert [("cannot be used" in line["reason"], "exc_info" in line) for line in logs] == [(True, False)]
 
 
 def test_slow_letters_are_each_sent_once(lab, other, monkeypatch):

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import structlog
 
+from moorage.core.errors import Unavailable
 from moorage.services.machine_sets.upkeep import keep_up
 from moorage.services.site import SYSTEM, Site
 from moorage.store.machine_sets import machines, sets
@@ -27,12 +28,14 @@ class MachineSets:
             state, ids = (db.revision, due), [record.id for record in sets.find(db)]
         if state == self._tried:
             return
-        self._tried = state
         for set_id in ids:
             try:
                 with suppress(_NothingToDo), site.store.write(SYSTEM) as tx:
                     if not any(keep_up(site, tx, record) for record in sets.find(tx, id=set_id)):
                         raise _NothingToDo
+            except Unavailable:
+                raise  # It says nothing of the set, so the next tick tries again.
             except Exception:
                 site.meters.controller_failures.inc()
                 log.exception("controller.step_failed", key=set_id)
+        self._tried = state

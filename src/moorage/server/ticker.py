@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import structlog
 
 from moorage.controllers.roster import Controller
+from moorage.core.errors import Unavailable
 from moorage.services.site import Site
 
 LEAST_PAUSE_S = 0.02
@@ -40,12 +41,22 @@ def ticking(site: Site, controllers: Sequence[Controller]) -> Iterator[None]:
 
 def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threading.Event) -> None:
     site.meters.expect_tick(controller.name, within_s=0)
+    trouble = None
     while not stop.is_set():
         pause = controller.period_s
         try:
             if (wake_at := controller.tick(site)) is not None:
                 pause = min(pause, wake_at - site.store.clock())
             site.meters.expect_tick(controller.name, within_s=max(pause, LEAST_PAUSE_S))
+            trouble = None
+        except Unavailable as error:
+            # While the database is away, every tick fails alike.
+            site.meters.controller_failures.inc()
+            if trouble != error.code:
+                log.error(
+                    "controller.failed", controller=controller.name, reason=error.message, hint=error.hint
+                )
+            trouble = error.code
         except Exception:
             site.meters.controller_failures.inc()
             log.exception("controller.failed", controller=controller.name)

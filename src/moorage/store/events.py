@@ -47,7 +47,8 @@ def latest(db: Db, limit: int, before: int | None, kind: str | None, **equal: ob
     c = events.table.c
     query = events.select.where(*(c[name] == value for name, value in equal.items() if value is not None))
     if kind:
-        query = query.where(sa.or_(c.kind == kind, c.kind.startswith(f"{kind}.", autoescape=True)))
+        # Not LIKE, which ignores case in SQLite alone.
+        query = query.where(sa.or_(c.kind == kind, sa.and_(c.kind > f"{kind}.", c.kind < f"{kind}/")))
     if before is not None:
         query = query.where(c.id < before)
     return events.fetch(db, query.order_by(c.id.desc()).limit(limit))[::-1]
