@@ -60,6 +60,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
     "Without a server": {
         "pin": Command("pin:pin", "Work out a guest's CPU pins on any machine"),
         "inspect": Command("inspect:inspect", "Show a machine's NUMA nodes, cores and devices"),
+        "completion": Command("completion:completion", "Print the script that completes commands in a shell"),
     },
 }
 
