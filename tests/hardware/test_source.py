@@ -11,6 +11,7 @@ from moorage.core.errors import Invalid
 from moorage.core.topology import Core, Device, HugePages, Machine, Node
 from moorage.hardware import source
 from moorage.hardware.source import read_machine
+from tests.support.hardware_files import CAPABILITIES, HWLOC_1, HWLOC_2, HWLOC_CORE, HWLOC_GPU
 from tests.support.sysfs import CPUS, FakeSysfs
 
 GPU = Device("0000:81:00.0", "10de", "1eb8", "0302", node=1, gpu=True, model="T4")
@@ -22,39 +23,6 @@ MACHINE = Machine(
     arch="x86_64",
     cpu_model="Café 9",
 )
-_INFO = '<info name="Architecture" value="x86_64"/><info name="CPUModel" value="Café 9  "/>'
-_PAGES = '<page_type size="4096" count="258048"/><page_type size="2097152" count="8"/>'
-_CORE = """<object type="Core" os_index="0">
-  <object type="PU" os_index="{}"/><object type="PU" os_index="{}"/></object>"""
-_GPU = """<object type="Bridge" pci_busid="0000:80:01.0" pci_type="0604 [8086:2030]">
-  <object type="PCIDev" pci_busid="0000:81:00.0" pci_type="0302 [10de:1eb8] [10de:12a2] a1"/></object>"""
-HWLOC_1 = f"""<?xml version="1.0" encoding="UTF-8"?>
-<!DOCTYPE topology SYSTEM "hwloc.dtd">
-<topology><object type="Machine" cpuset="0x0000000f" online_cpuset="0x00000007">{_INFO}
-  <object type="NUMANode" os_index="0" cpuset="0x00000005" local_memory="1073741824">{_PAGES}
-    <object type="Socket" os_index="0">{_CORE.format(0, 2)}</object></object>
-  <object type="NUMANode" os_index="1" cpuset="0x0000000a" local_memory="2147483648">
-    <object type="Socket" os_index="1">{_CORE.format(1, 3)}</object>{_GPU}</object>
-</object></topology>"""
-HWLOC_2 = f"""<?xml version="1.0" encoding="UTF-8"?>
-<topology version="2.0"><object type="Machine" cpuset="0xf...f">{_INFO}
-  <object type="Package" os_index="0" cpuset="0x00000005">{_CORE.format(0, 2)}
-    <object type="NUMANode" os_index="0" cpuset="0x00000005" local_memory="1073741824">{_PAGES}</object>
-  </object>
-  <object type="Package" os_index="1" cpuset="0x00000002">{_GPU}
-    <object type="NUMANode" os_index="1" cpuset="0x00000002" local_memory="2147483648"/>
-    <object type="Core" os_index="0"><object type="PU" os_index="1"/></object></object>
-</object></topology>"""
-CAPABILITIES = """<capabilities><host>
-<cpu><arch>x86_64</arch><model>Café 9</model><topology sockets='1' cores='1' threads='2'/></cpu>
-<topology><cells>
-  <cell id='0'><memory unit='KiB'>1048576</memory>
-    <pages unit='KiB' size='64'>16128</pages><pages unit='KiB' size='2048'>8</pages>
-    <cpus><cpu id='0' socket_id='0' core_id='0' siblings='0,2'/>
-          <cpu id='2' socket_id='0' core_id='0' siblings='0,2'/></cpus></cell>
-  <cell id='1'><memory unit='GiB'>2</memory>
-    <cpus><cpu id='1' socket_id='1' core_id='0' siblings='1'/><cpu id='3'/></cpus></cell>
-</cells></topology></host></capabilities>"""
 DOCUMENTS = {
     "hwloc 1": (HWLOC_1, MACHINE),
     "hwloc 2": (HWLOC_2, MACHINE),
@@ -98,7 +66,7 @@ def test_each_xml_format_reads_however_it_was_saved(read, save, text, machine):
 
 
 def test_hwloc_without_nodes_gives_one(read):
-    root = f'<object type="Machine" local_memory="1048576">{_CORE.format(0, 1)}{_GPU}</object>'
+    root = f'<object type="Machine" local_memory="1048576">{HWLOC_CORE.format(0, 1)}{HWLOC_GPU}</object>'
     machine = read(f"<topology>{root}</topology>".encode())
     assert machine == Machine((Node(0, 1),), (Core((0, 1), node=0, core_id=0),), 1, (replace(GPU, node=0),))
 

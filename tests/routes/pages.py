@@ -1,0 +1,82 @@
+"""A valid request for each page and form, under the rule of who may send it."""
+
+import json
+
+from tests.routes.rules import (
+    admins,
+    anyone,
+    holder,
+    members,
+    owner_alone,
+    project_reads,
+    project_writes,
+    users,
+)
+from tests.support.keys import public_key
+from tests.support.lab import at
+
+_WHEN = {"when": "at", "start": "2027-03-02T09:00", "zone": "Europe/Oslo", "length": "1h"}
+_SHAPE = {"gpus": "1", "cores": "1", "memory": "1G", "disk": "10G", "count": "1", "align": "node"}
+_BOOKING = {
+    "name": "new",
+    **_WHEN,
+    **_SHAPE,
+    "model": "T4",
+    "where": "rack=r1",
+    "on": "home",
+    "image": "tiny",
+}
+
+REQUESTS = [
+    anyone("GET /"),
+    anyone("GET /ui"),
+    anyone("GET /ui/"),
+    anyone("GET /ui/static/{asset}"),
+    anyone("GET /ui/api"),
+    anyone("GET /ui/login?next=/ui/leases&done=logged_out"),
+    holder("POST /ui/login", {"user": "secret-user", "password": "{password}", "next": "/ui/leases"}),
+    holder("POST /ui/login", {"token": "{owners_secret}"}),
+    users("POST /ui/logout"),
+    users("GET /ui/calendar"),
+    users(f"GET /ui/calendar/rows?start={at(0)}&end={at(0, day=7)}&where=gpu_count>=0"),
+    users("GET /ui/book?gpus=2&when=at&start=2027-03-02T09:00"),
+    project_reads("GET /ui/book?resume={past_vm}"),
+    users("POST /ui/book/fit", _BOOKING),
+    members("POST /ui/book", _BOOKING),
+    members("POST /ui/book", {"name": "new", "size": "hosts", "hosts": "1", "length": "1h"}),
+    members("POST /ui/book", {"offer": json.dumps({"name": "new", "cores": 1, "length_s": 60})}),
+    project_writes(
+        "POST /ui/book", {"name": "new", "size": "flavor", "flavor": "{private_flavor}", "length": "1h"}
+    ),
+    users("GET /ui/leases?everyone=true"),
+    project_reads("GET /ui/leases/{lease}"),
+    project_writes("POST /ui/leases/{lease}/extend", {"by": "1h"}),
+    project_writes("POST /ui/leases/{lease}/extend", {"end": "2027-03-01T12:00:00Z"}),
+    project_writes("POST /ui/leases/{lease}/release"),
+    project_writes("POST /ui/leases/{blazar_lease}/vms", {"name": "new", "image": "tiny"}),
+    project_reads("GET /ui/vms/{vm}"),
+    project_writes("POST /ui/vms/{vm}/{action}"),
+    project_writes("POST /ui/vms/{vm}/delete"),
+    users("GET /ui/machine-sets"),
+    project_writes("POST /ui/machine-sets/{set}/scale", {"replicas": "2"}),
+    users("GET /ui/hosts?where=gpu_count>=0&after=0"),
+    users("GET /ui/hosts/{home}"),
+    admins("POST /ui/hosts/{spare}/cordon", {"cordoned": "true"}),
+    users("GET /ui/account"),
+    users("POST /ui/account/keys", {"public_key": public_key(2)}),
+    owner_alone("POST /ui/account/keys/{key}/remove"),
+    users("POST /ui/account/tokens", {"note": "laptop", "valid": "1d"}),
+    owner_alone("POST /ui/account/tokens/{token}/revoke"),
+    users("POST /ui/account/files/{file}"),
+    users("POST /ui/account/feed"),
+    users("POST /ui/account/feed/revoke"),
+    users("POST /ui/account/password", {"password": "another long password"}),
+    admins("GET /ui/health?examine=true"),
+    users("GET /ui/outages?on=home"),
+    admins("POST /ui/outages", {"on": "home", **_WHEN, "reason": "fans"}),
+    admins("POST /ui/outages", {"where": "rack=r1", "length": "1h", "confirmed": "yes"}),
+    admins("POST /ui/outages/{outage}/remove"),
+    users("GET /ui/events?before=1000000"),
+    users("GET /ui/events?kind=lease&subject=nothing"),
+    users("GET /ui/usage?days=2&of=core"),
+]
