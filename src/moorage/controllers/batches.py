@@ -23,4 +23,5 @@ def in_batches(site: Site, keys: Sequence[T], act: Callable[[Writer, T], object]
                     with tx.attempt():
                         act(tx, key)
                 except Exception:
+                    site.meters.controller_failures.inc()
                     log.exception("controller.step_failed", key=key)
