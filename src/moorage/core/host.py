@@ -42,6 +42,8 @@ class Host:
     fenced: bool = False
     held: bool = False
     """It came back with other NUMA nodes. Until that is accepted it is cordoned, and nothing starts on it."""
+    in_doubt: bool = False
+    """The database was restored, and the host has yet to say what became of its VMs after the backup."""
     simulated: bool = False
     runs_vms: bool = True
     passes_devices: bool = True
