@@ -264,6 +264,7 @@ class History(RuleBasedStateMachine):
             if not vm["lease"]:
                 self.lab.delete(f"/vms/{vm['id']}")
         self.lab.jump_to(self.lab.now + 30 * DAY)
+        self.lab.jump_to(self.lab.now + DAY)  # A disk whose warning was jumped over is spared for so long.
         assert self.lab.get("/doctor") == {
             "ok": True,
             "hosts": 2,
