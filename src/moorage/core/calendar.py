@@ -1,9 +1,10 @@
 """What is free on one host over time, as step functions that answer a window in a few comparisons."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import add, itemgetter, sub
 
 from moorage.core.claims import Claim, Purpose
 from moorage.core.clock import FOREVER, Instant, Window
@@ -21,6 +22,10 @@ Mask = tuple[bool, ...]
 
 def mask_of(capacity: Amounts, pools: Collection[Pool]) -> Mask:
     return tuple(pool in pools for pool in capacity)
+
+
+def empty_room(inventory: Inventory) -> Room:
+    return (*inventory.capacity.values(), 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,42 +53,53 @@ class Steps:
 
     @classmethod
     def of(cls, capacity: Room, takings: Iterable[tuple[Instant, Instant, Room]]) -> "Steps":
-        changes: dict[Instant, list[tuple[int, Room]]] = defaultdict(list)
+        changes: list[tuple[Instant, Callable[[int, int], int], Room]] = []
         for start, end, taken in takings:
-            changes[start].append((-1, taken))
-            changes[end].append((1, taken))
-        times, values, level = [-1], [capacity], capacity
-        for time in sorted(changes):
-            for sign, taken in changes[time]:
-                level = tuple([have + sign * amount for have, amount in zip(level, taken, strict=True)])
-            times.append(time)
-            values.append(level if min(level) >= 0 else tuple([max(0, amount) for amount in level]))
-        return cls(times, values)
+            changes += (start, sub, taken), (end, add, taken)
+        changes.sort(key=itemgetter(0))
+        levels, level = {-1: capacity}, capacity
+        for time, change, taken in changes:
+            level = tuple(map(change, level, taken))
+            levels[time] = level if min(level) >= 0 else tuple(map(max, level, repeat(0)))
+        return cls(tuple(levels), tuple(levels.values()))
 
     def least(self, start: Instant, end: Instant) -> Room:
         first, last = bisect_right(self.times, start) - 1, bisect_left(self.times, end)
         return self.values[first] if last - first <= 1 else tuple(map(min, *self.values[first:last]))
 
-    def turns(self, length: int, starts: Window) -> list[Instant]:
-        """Those of the starts at which a window of this length loses or gains a step."""
+    def next_turn(self, start: Instant, length: int) -> Instant:
+        """The next start at which a window of this length loses or gains a step, or else `FOREVER`."""
         times, shift = self.times, length - 1
-        losses = times[bisect_left(times, starts.start) : bisect_left(times, starts.end)]
-        gains = times[bisect_left(times, starts.start + shift) : bisect_left(times, starts.end + shift)]
-        return [*losses, *(time - shift for time in gains)]
+        lost, gained = bisect_right(times, start), bisect_right(times, start + shift)
+        if gained < len(times):
+            return min(times[lost], times[gained] - shift)
+        return times[lost] if lost < len(times) else FOREVER
 
-    def openings(self, start: Instant, length: int, enough: Callable[[Room], object]) -> Iterator[Window]:
-        """The spans of starts, from `start` on, at which every step of a window of this length is enough."""
-        first = bisect_right(self.times, start) - 1
-        since: Instant | None = None
-        for time, room in zip(self.times[first:], self.values[first:], strict=True):
-            if enough(room):
-                since = max(time, start) if since is None else since
-            elif since is not None:
-                if time - since >= length:
-                    yield Window(since, time - length + 1)
-                since = None
-        if since is not None:
-            yield Window(since, FOREVER)
+    def opening(self, start: Instant, length: int, enough: Callable[[Room], bool]) -> Instant:
+        """The first start, from `start` on, at which each step of such a window is enough, or else `FOREVER`.
+
+        A window is tried from its end, as a step that fails rules out every start before it.
+        """
+        times, values = self.times, self.values
+        untried = bisect_right(times, start) - 1
+        while True:
+            step = last = bisect_left(times, start + length) - 1
+            while step >= untried and enough(values[step]):
+                step -= 1
+            if step < untried:
+                return start
+            if step + 1 == len(times):
+                return FOREVER
+            start, untried = times[step + 1], last + 1
+
+    def reach(self, start: Instant, end: Instant, enough: Callable[[Room], bool]) -> Instant:
+        """Until when, from `start` to at most `end`, each step is enough."""
+        times, step = self.times, bisect_right(self.times, start) - 1
+        while enough(self.values[step]):
+            step += 1
+            if step == len(times) or times[step] >= end:
+                return end
+        return max(start, times[step])
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +121,10 @@ class Calendar:
 def calendar_of(
     inventory: Inventory, claims: Sequence[Claim], outages: Sequence[Window], terms: Terms
 ) -> Calendar:
-    everything = (*inventory.capacity.values(), 1)
-    takings = [(outage.start, outage.end, everything) for outage in outages]
+    everything = empty_room(inventory)
+    takings: list[tuple[Instant, Instant, Room]] = [
+        (outage.start, outage.end, everything) for outage in outages
+    ]
     single_use = inventory.single_use
     disks = []
     true_until = FOREVER
@@ -118,7 +136,7 @@ def calendar_of(
             if claim.started:
                 true_until = min(true_until, max(end, terms.now + 1))
                 end = end if end > terms.now else terms.now + OVERDUE_S
-            taken = (*(claim.amounts.get(pool, 0) for pool in inventory.capacity), 1)
+            taken = (*map(claim.amounts.get, inventory.capacity, repeat(0)), 1)
             takings.append((claim.start, end + terms.gap_s, everything if claim.exclusive else taken))
             if single_use and not single_use.isdisjoint(claim.amounts):
                 # The whole host too, as a claim on it would spend the card.

@@ -4,11 +4,11 @@ A move is single and straight: the moved claim goes to room that is free for its
 nothing in turn. Nothing that has started ever moves.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations, islice
+from operator import attrgetter
 
 from moorage.core import ledger
 from moorage.core.calendar import Terms
@@ -23,13 +23,21 @@ from moorage.core.search import Search, Spot
 
 MOST_MOVES = 8
 """Other claims that one change may move."""
-MOST_CLEARINGS = 4000
-"""Sets of claims that are tried out of the way of one copy."""
 MOST_RESEATINGS = 32
-"""Of those that would make room, how many are sought new places for."""
+"""Sets of claims whose going would make room for one copy, and for which new places are sought."""
+MOST_HOSTS_SEARCHED = 10_000
+"""A reseating that fails has searched the whole fleet, so a large fleet gets fewer, though at least two."""
+LOOKS_PER_RESEATING = 125
+"""How many hosts, and how many sets of claims on them, are looked at to find those sets."""
+HOSTS_PER_RESEATING = 2
+"""Of the hosts where moves could make room, how many are worked on."""
+
+Sit = Callable[["Draft", Host], "Draft | None"]
+Option = tuple[Host, Sequence[Claim]]
+"""A host, and claims that might be moved off it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Draft:
     """A fleet with some claims written in pencil."""
 
@@ -39,21 +47,24 @@ class Draft:
     hosts: dict[int, Host] = field(default_factory=dict)
     moved: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def fleet(self) -> Fleet:
-        return ChainMap(self.hosts, self.base) if self.hosts else self.base  # type: ignore[arg-type]
+        return {**self.base, **self.hosts} if self.hosts else self.base
+
+    def host(self, host_id: int) -> Host:
+        return self.hosts.get(host_id) or self.base[host_id]
 
     def holds_in(self, fleet: Fleet, terms: Terms) -> bool:
         """Whether nothing that the draft relies on has changed."""
         return terms == self.terms and all(fleet.get(host_id) is self.base[host_id] for host_id in self.hosts)
 
     def write(self, claims: Sequence[Claim]) -> "Draft":
-        hosts = {host_id: self.fleet[host_id].with_claims(claims) for host_id in {c.host_id for c in claims}}
+        hosts = {host_id: self.host(host_id).with_claims(claims) for host_id in {c.host_id for c in claims}}
         return replace(self, claims={**self.claims, **{c.id: c for c in claims}}, hosts=self.hosts | hosts)
 
     def lift(self, claims: Iterable[Claim]) -> "Draft":
         """Take claims off their hosts, with all that follows them, until they are written again."""
-        lifted = [each for claim in claims for each in (claim, *self.fleet[claim.host_id].followers(claim))]
+        lifted = [each for claim in claims for each in (claim, *self.host(claim.host_id).followers(claim))]
         return self.write([replace(claim, state=ClaimState.RELEASED) for claim in lifted])
 
     def seat(self, claim: Claim, spot: Spot) -> "Draft":
@@ -71,7 +82,9 @@ def book(
     """Place every copy or none. `blanks` are the claims to be, which lack only a host and amounts."""
     window = blanks[0].window
     search = Search(draft.fleet, request, draft.terms)
-    spots = RationedSearch(search, allowance).spots(window)
+    # Ranking surveys the whole fleet, which is wasted where all room must be made.
+    full = make_room and not any(search.open(window))
+    spots = [] if full else RationedSearch(search, allowance).spots(window)
     if request.affinity and len(blanks) > 1:
         # They cannot move one by one, so each is promised this very host.
         spots = spots and search.spots(window, [spots[0].host])
@@ -98,8 +111,8 @@ def retime(draft: Draft, claims: Sequence[Claim], window: Window) -> Draft | Non
     pencilled = draft.lift(claims)
     cramped, homeless = [], []
     for old in sorted(claims, key=lambda claim: not claim.started):
-        family = with_window(draft.fleet[old.host_id], old, window, draft.terms)
-        if stayed := _stay(old, family, pencilled, pencilled.fleet[old.host_id]):
+        family = with_window(draft.host(old.host_id), old, window, draft.terms)
+        if stayed := _stay(old, family, pencilled, pencilled.host(old.host_id)):
             pencilled = stayed
         elif old.started:
             # Written though it does not fit yet, so that nothing is moved from one part's way into another's.
@@ -148,8 +161,10 @@ def _stay(old: Claim, family: Sequence[Claim], draft: Draft, host: Host) -> Draf
 
 def _make_room_to_stay(draft: Draft, old: Claim, family: Sequence[Claim]) -> Draft | None:
     lifted, stay = draft.lift(family[:1]), partial(_stay, old, family)
-    host = lifted.fleet[old.host_id]
-    return stay(lifted, host) or _make_room(lifted, [host], family[0], stay)
+    host = lifted.host(old.host_id)
+    if stayed := stay(lifted, host):
+        return stayed
+    return _make_room(lifted, [(host, _movable(lifted, host, family[0]))], stay)
 
 
 def _squeeze_in(draft: Draft, claim: Claim) -> Draft | None:
@@ -206,7 +221,7 @@ def _reseat(draft: Draft, claim: Claim) -> Draft | None:
         return None
     search = Search(draft.fleet, claim.promise, draft.terms)
     home = draft.base[claim.host_id].inventory
-    hosts = [host for host in search.hosts if _may_take(host, claim, draft.terms)]
+    hosts = list(_refuges(search, claim))
     # Nobody asked for a different machine, so look among those with the same GPUs first.
     alike = [
         h
@@ -214,8 +229,19 @@ def _reseat(draft: Draft, claim: Claim) -> Draft | None:
         if (h.inventory.gpu_models, h.inventory.gpu_count) == (home.gpu_models, home.gpu_count)
     ]
     window = claim.window.from_(draft.terms.now)
-    spots = search.spots(window, alike) or search.spots(window, hosts)
+    spots = (alike and search.spots(window, alike)) or (hosts and search.spots(window, hosts))
     return draft.seat(claim, spots[0]) if spots else None
+
+
+def _refuges(search: Search, claim: Claim) -> Iterator[Host]:
+    hosts = search.open(claim.window.from_(search.terms.now))
+    return (host for host in hosts if _may_take(host, claim, search.terms))
+
+
+def _has_refuge(draft: Draft, claim: Claim) -> bool:
+    """Far cheaper than finding the best one."""
+    search = claim.promise and Search(draft.fleet, claim.promise, draft.terms)
+    return bool(search and search.fits(claim.window.from_(draft.terms.now), _refuges(search, claim)))
 
 
 def _may_take(host: Host, claim: Claim, terms: Terms) -> bool:
@@ -236,63 +262,90 @@ def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:
         spots = search.spots(window, [host], count=1)
         return draft.seat(claim, spots[0]) if spots else None
 
-    hosts = [host for each in search.hosts if _may_take(host := draft.fleet[each.id], claim, draft.terms)]
+    def might_sit(host: Host, movers: Sequence[Claim]) -> bool:
+        gone = {mover.id for mover in movers}
+        staying = [other for other in host.claims if other.id not in gone and _is_near(other, claim, gap_s)]
+        return search.might_fit(host, staying, window)
+
+    gap_s = draft.terms.gap_s
+    hosts = [host for each in search.able if _may_take(host := draft.host(each.id), claim, draft.terms)]
     # An earlier copy's moves may have left room for this one too.
     for host in hosts:
         if host.id in draft.hosts and (seated := sit(draft, host)):
             return seated
-    return _make_room(draft, hosts, claim, sit)
+    first_second = Window(window.start, window.start + 1)
+    options = (
+        (host, movers)
+        for host in hosts
+        if (movers := _movable(draft, host, claim))
+        # Unless one of them is there at the start, the calendar as it stands must have room then.
+        and (
+            min(map(attrgetter("start"), movers)) <= window.start + gap_s
+            or search.is_open(host, first_second)
+        )
+    )
+    some = islice(options, LOOKS_PER_RESEATING * _reseatings(draft))
+    shortest_first = sorted(some, key=lambda option: max(mover.end - mover.start for mover in option[1]))
+    return _make_room(draft, shortest_first, sit, might_sit)
+
+
+def _reseatings(draft: Draft) -> int:
+    return min(MOST_RESEATINGS, max(2, MOST_HOSTS_SEARCHED // len(draft.base)))
 
 
 def _make_room(
-    draft: Draft, hosts: Sequence[Host], claim: Claim, sit: Callable[[Draft, Host], Draft | None]
+    draft: Draft,
+    options: Sequence[Option],
+    sit: Sit,
+    might_sit: Callable[[Host, Sequence[Claim]], bool] = lambda *_: True,
 ) -> Draft | None:
-    """Move the fewest other claims that let `sit` succeed on one of the hosts."""
+    """Move the fewest other claims that let `sit` succeed on one of the hosts. `might_sit` is a quick look."""
 
     def cleared(host: Host, movers: Sequence[Claim]) -> Draft | None:
+        if not (movers and might_sit(host, movers)):
+            return None
         lifted = draft.lift(movers)
-        return sit(lifted, lifted.fleet[host.id])
+        return sit(lifted, lifted.host(host.id))
 
-    movable = ((host, _movable(draft, host, claim)) for host in hosts)
-    hopeful = [
-        (host, movers)
-        for host, movers in islice(((h, m) for h, m in movable if m), MOST_CLEARINGS)
-        if cleared(host, movers)
-    ]
-    clearings = (
-        (movers, seated)
-        for host, movers in islice(_clearings(hopeful, MOST_MOVES - len(draft.moved)), MOST_CLEARINGS)
-        if (seated := cleared(host, movers))
-    )
+    tries = _reseatings(draft)
+    hopeful = list(islice((option for option in options if cleared(*option)), HOSTS_PER_RESEATING * tries))
     stuck: set[str] = set()
-    promising = (each for each in clearings if not any(mover.id in stuck for mover in each[0]))
-    for movers, seated in islice(promising, MOST_RESEATINGS):
+    clearings = (
+        (sorted(movers, key=_bulk, reverse=True), seated)
+        for host, movers in islice(
+            _clearings(hopeful, MOST_MOVES - len(draft.moved)), LOOKS_PER_RESEATING * tries
+        )
+        if not any(mover.id in stuck for mover in movers) and (seated := cleared(host, movers))
+    )
+    for movers, seated in islice(clearings, tries):
+        if homeless := next((mover for mover in movers if not _has_refuge(seated, mover)), None):
+            stuck.add(homeless.id)
+            continue
         result: Draft | None = seated
-        for mover in sorted(movers, key=_bulk, reverse=True):
+        for mover in movers:
             result = result and _reseat(result, mover)
         if result:
             return replace(result, moved=result.moved | {mover.id for mover in movers})
-        stuck.update(mover.id for mover in movers if len(movers) == 1)
     return None
 
 
 def _movable(draft: Draft, host: Host, claim: Claim) -> list[Claim]:
     """One that was moved for an earlier copy may be sent elsewhere. It still makes a single move."""
-    terms = draft.terms
-    near = Window(claim.start - terms.gap_s, claim.end + terms.gap_s)
     return [
         other
         for other in host.claims
         if other.state is ClaimState.BOOKED
         and other.promise
         and (other.id not in draft.claims or other.id in draft.moved)
-        and other.window.overlaps(near)
+        and _is_near(other, claim, draft.terms.gap_s)
     ]
 
 
-def _clearings(
-    hopeful: Sequence[tuple[Host, list[Claim]]], most: int
-) -> Iterator[tuple[Host, tuple[Claim, ...]]]:
+def _is_near(other: Claim, claim: Claim, gap_s: int) -> bool:
+    return other.start < claim.end + gap_s and claim.start < other.end + gap_s
+
+
+def _clearings(hopeful: Sequence[Option], most: int) -> Iterator[Option]:
     for size in range(1, most + 1):
         for host, movable in hopeful:
             for movers in combinations(sorted(movable, key=_bulk), size):

@@ -117,6 +117,12 @@ def scarcity_of(taken: Sequence[Kind], pressures: Mapping[Kind, float], cards: M
     return max(each, default=Scarcity())
 
 
+def zone_masks(inventory: Inventory) -> list[Mask]:
+    """Of the pools that a place on a single node can take from, for each such node."""
+    zones = dict.fromkeys(_zones(inventory).values())
+    return [tuple(map(any, zip(*zone.masks, strict=True))) for zone in zones]
+
+
 @lru_cache(maxsize=16_384)
 def _zones(inventory: Inventory) -> Mapping[int, _Zone]:
     """By node. Each is a zone, unless some GPU has no cores on its own node: then the host is one."""

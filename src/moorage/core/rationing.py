@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from moorage.core.clock import Instant, Window
 from moorage.core.quota import Allowance, Excess, Use
-from moorage.core.search import Search, Spot
+from moorage.core.ranking import Stock
+from moorage.core.search import Search, Spot, size_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,10 @@ class RationedSearch:
             if not self.allowance.excess_of_lease(window, self._uses(spots, window)):
                 return spots
         return spots  # The smallest, so that a refusal gives the least excess.
+
+    def holding(self, window: Window) -> Stock:
+        """What `spots` take together."""
+        return self.search.sure_size or size_of(spot.seat for spot in self.spots(window))
 
     def excess(self, window: Window) -> Excess | None:
         return self.allowance.excess_of_lease(window, self._seats(window)) if self.allowance else None

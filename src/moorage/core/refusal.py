@@ -4,17 +4,19 @@ Only counts and host names appear here, never who holds the rest.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, compress, islice
+from typing import TypeVar
 
 from moorage.core import conditions, single_use
-from moorage.core.calendar import Room, Terms
+from moorage.core.calendar import Mask, Room, Terms, empty_room, mask_of
 from moorage.core.clock import Window
 from moorage.core.demand import Demand, demand_of, disk_gib_of, nodes_for_memory
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
-from moorage.core.pools import DEDICATED, Amounts, Pool, memory_pool, total
+from moorage.core.pools import DEDICATED, Pool, memory_pool, total
 from moorage.core.request import Align, Request
 from moorage.core.search import Search
 from moorage.core.sizes import size_text
@@ -45,46 +47,66 @@ class Miss:
     """How much of the wanted amount is there. The largest is the nearest miss."""
 
 
+K = TypeVar("K")
+Alike = Sequence[tuple[list[Host], Room, int]]
+"""Groups of hosts that get the same answer, each with the room and the disk that they have free."""
+
+
 def explain(
     fleet: Fleet, request: Request, window: Window, terms: Terms, *, quoted: bool = True
 ) -> Explanation:
     search = Search(fleet, request, terms)
     hosts, reasons = _sift(list(fleet.values()), conditions.lasting(request, quoted=quoted))
 
-    ever = {
-        host.id: _count(search.copies_in(host, _empty(host), host.inventory.disk_gib), request)
-        for host in hosts
-    }
-    small = [(host, _empty(host), host.inventory.disk_gib) for host in hosts if not ever[host.id]]
-    reasons += _misses("size", "never enough {}", "offered", search, small)
-    if sum(ever.values()) < request.count:
-        return Explanation(True, sum(ever.values()), tuple(reasons))
+    def kind_of(host: Host) -> object:
+        return (
+            (host.inventory, conditions.gpu_models(host, request.where)) if request.where else host.inventory
+        )
 
-    hosts, away = _sift([host for host in hosts if ever[host.id]], conditions.AVAILABLE)
-    now = {host.id: _count(search.copies(host, window), request) for host in hosts}
+    empty = [(many, *_all_of(many[0])) for many in _grouped(hosts, kind_of).values()]
+    ever, small = _judged(search, empty)
+    reasons += _misses("size", "never enough {}", "offered", search, small)
+    if ever < request.count:
+        return Explanation(True, ever, tuple(reasons))
+
+    ruled_out = {host.id for many, *_ in small for host in many}
+    hosts, away = _sift([host for host in hosts if host.id not in ruled_out], conditions.AVAILABLE)
     clear = conditions.Condition(
-        "host.outage", "in an outage", lambda h: not any(map(window.overlaps, h.outages))
+        "host.outage", "in an outage", lambda h: not (h.outages and any(map(window.overlaps, h.outages)))
     )
-    full, out = _sift([host for host in hosts if not now[host.id]], [clear])
-    calendars = ((host, host.calendar(terms)) for host in full)
-    busy = [(h, c.room(window), c.disk_gib(window.start, terms.disk_end(window.end))) for h, c in calendars]
+    hosts, out = _sift(hosts, [clear])
+    by_room = _grouped(hosts, lambda host: (kind_of(host), *search.free(host, window)))
+    fitting, busy = _judged(search, [(many, room, disk) for (_, room, disk), many in by_room.items()])
     reasons += away + out + _misses("busy", "not enough free {}", "free", search, busy)
-    return Explanation(False, sum(now.values()), tuple(reasons))
+    return Explanation(False, fitting, tuple(reasons))
 
 
 def nearest_miss(host: Host, request: Request, terms: Terms) -> Miss:
     """Why a request does not fit one host even when that is empty."""
-    return _miss(
-        Search({host.id: host}, request, terms), host, _empty(host), host.inventory.disk_gib, "offered"
-    )
+    search = Search({host.id: host}, request, terms)
+    return _miss(search, host, *_all_of(host), "offered")
 
 
-def _count(copies: Iterator[object], request: Request) -> int:
-    return sum(1 for _ in islice(copies, request.count))
+def _all_of(host: Host) -> tuple[Room, int]:
+    return empty_room(host.inventory), host.inventory.disk_gib
 
 
-def _empty(host: Host) -> Room:
-    return (*host.inventory.capacity.values(), 1)
+def _grouped(hosts: Iterable[Host], key: Callable[[Host], K]) -> Mapping[K, list[Host]]:
+    groups = defaultdict(list)
+    for host in hosts:
+        groups[key(host)].append(host)
+    return groups
+
+
+def _judged(search: Search, alike: Alike) -> tuple[int, Alike]:
+    """How many copies fit, and the hosts on which none does."""
+    fitting, full = 0, []
+    for hosts, room, disk_gib in alike:
+        if copies := len(list(islice(search.copies_in(hosts[0], room, disk_gib), search.request.count))):
+            fitting += copies * len(hosts)
+        else:
+            full.append((hosts, room, disk_gib))
+    return fitting, full
 
 
 def _sift(hosts: list[Host], sieve: Sequence[conditions.Condition]) -> tuple[list[Host], list[Reason]]:
@@ -99,22 +121,20 @@ def _sift(hosts: list[Host], sieve: Sequence[conditions.Condition]) -> tuple[lis
     return hosts, reasons
 
 
-def _misses(
-    kind: str, failure: str, state: str, search: Search, hosts: Sequence[tuple[Host, Room, int]]
-) -> list[Reason]:
-    judged: dict[tuple[object, ...], Miss] = {}
-    by_what: dict[str, list[tuple[Miss, Host]]] = defaultdict(list)
-    for host, room, disk_gib in hosts:
-        key = (host.inventory, conditions.gpu_models(host, search.request.where), room, disk_gib)
-        miss = judged[key] = judged.get(key) or _miss(search, host, room, disk_gib, state)
-        by_what[miss.what].append((miss, host))
+def _misses(kind: str, failure: str, state: str, search: Search, alike: Alike) -> list[Reason]:
+    by_what: dict[str, list[tuple[Miss, list[Host]]]] = defaultdict(list)
+    for hosts, room, disk_gib in alike:
+        miss = _miss(search, hosts[0], room, disk_gib, state)
+        by_what[miss.what].append((miss, hosts))
     reasons = []
     for what, misses in by_what.items():
-        nearest, host = max(misses, key=lambda each: each[0].share)
+        nearest, (host, *_) = max(misses, key=lambda each: each[0].share)
+        count = sum(len(hosts) for _, hosts in misses)
         lead = "partly or wholly booked" if what == "whole host" else failure.format(what)
-        message = f"{counted(len(misses), 'host')}: {lead}. Nearest is {host.name}: {nearest.detail}."
-        reasons.append(Reason(f"{kind}.{what.lower().replace(' ', '_')}", len(misses), message))
-    lacking = (host for what, misses in by_what.items() if _is_of_cards(what) for _, host in misses)
+        message = f"{counted(count, 'host')}: {lead}. Nearest is {host.name}: {nearest.detail}."
+        reasons.append(Reason(f"{kind}.{what.lower().replace(' ', '_')}", count, message))
+    short_of_cards = (hosts for what, misses in by_what.items() if _is_of_cards(what) for _, hosts in misses)
+    lacking = filter(single_use.concerns, chain.from_iterable(short_of_cards))
     for clause, count in Counter(single_use.obstacle(host, search.request) for host in lacking).items():
         if clause:
             reasons.append(Reason("device.one_time_use", count, f"{counted(count, 'host')}: {clause}."))
@@ -127,17 +147,16 @@ def _is_of_cards(what: str) -> bool:
 
 def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> Miss:
     request, inventory = search.request, host.inventory
-    free = dict(zip(inventory.capacity, room, strict=False))
     if request.shape:
         demand = search.demand(host) or demand_of(
             request.shape, inventory, conditions.gpu_models(host, request.where)
         )
         if demand.obstacle:
             return Miss("suitable cores", demand.obstacle, 0)
-        if miss := next(_shortfalls(inventory, free, demand, state), None):
+        if miss := next(_shortfalls(inventory, room, demand, state), None):
             return miss
     elif not room[-1]:
-        cores = total(free, *DEDICATED)
+        cores = total(dict(zip(inventory.capacity, room, strict=False)), *DEDICATED)
         return Miss(
             "whole host",
             f"{cores} of {inventory.core_count} cores free",
@@ -150,33 +169,59 @@ def _miss(search: Search, host: Host, room: Room, disk_gib: int, state: str) -> 
     return Miss("aligned room", f"each part is {state}, but not together on the same NUMA nodes", 1)
 
 
-def _shortfalls(inventory: Inventory, free: Amounts, demand: Demand, state: str) -> Iterator[Miss]:
+def _shortfalls(inventory: Inventory, room: Room, demand: Demand, state: str) -> Iterator[Miss]:
     """Each resource that falls short even when it is looked at alone, then memory that is short of cores."""
     if (cells := len(demand.cells)) > (nodes := len(inventory.socket_of)):
         yield Miss("NUMA nodes", f"{cells} wanted, {nodes} there", nodes / cells)
-    axes = [(want.label, want.count, want.pools) for want in demand.wants]
-    cores = demand.core_resources[0].replace("_", " ").replace("vcpus", "vCPUs")
-    axes.append((cores, demand.cores, tuple(demand.core_pools(free))))
-    memory = "huge pages" if demand.page_size_kib else "memory"
-    axes.append(
-        (memory, demand.memory_mib, tuple(memory_pool(n, demand.page_size_kib) for n in inventory.socket_of))
-    )
-    for what, wanted, pools in axes:
-        text = _memory_text if what == memory else str
-        there = sum(free.get(pool, 0) for pool in pools)
-        together, where = _together(inventory, {pool: free.get(pool, 0) for pool in pools}, demand)
-        if together < wanted:
-            apart = f", at most {text(together)} together {where}" if together < there else ""
-            asked = size_text(wanted) if what == memory else wanted
-            yield Miss(
-                what, f"{asked} wanted, {text(there) if there else 0} {state}{apart}", together / wanted
-            )
+    for axis in _axes(inventory, demand):
+        if miss := _shortfall(axis, tuple(compress(room, axis.mask)), state):
+            yield miss
+    free = dict(zip(inventory.capacity, room, strict=False))
     if (spread := nodes_for_memory(demand.memory_mib, demand.page_size_kib, free)) > demand.cores:
         yield Miss(
             "aligned room",
             f"the memory would lie on {spread} NUMA nodes, and each needs a core, so ask for {spread} cores",
             1,
         )
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Axis:
+    """One resource of a demand. Rooms that differ only in others fall short of it alike."""
+
+    inventory: Inventory
+    demand: Demand
+    what: str
+    wanted: int
+    mask: Mask
+    in_mib: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _axes(inventory: Inventory, demand: Demand) -> list[_Axis]:
+    def axis(what: str, wanted: int, pools: Sequence[Pool], *, in_mib: bool = False) -> _Axis:
+        return _Axis(inventory, demand, what, wanted, mask_of(inventory.capacity, pools), in_mib)
+
+    cores = demand.core_resources[0].replace("_", " ").replace("vcpus", "vCPUs")
+    pages = [memory_pool(node, demand.page_size_kib) for node in inventory.socket_of]
+    return [
+        *(axis(want.label, want.count, want.pools) for want in demand.wants),
+        axis(cores, demand.cores, demand.core_pools(inventory.capacity)),
+        axis("huge pages" if demand.page_size_kib else "memory", demand.memory_mib, pages, in_mib=True),
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _shortfall(axis: _Axis, amounts: tuple[int, ...], state: str) -> Miss | None:
+    free = dict(zip(compress(axis.inventory.capacity, axis.mask), amounts, strict=True))
+    together, where = _together(axis.inventory, free, axis.demand)
+    if together >= axis.wanted:
+        return None
+    text, there = _memory_text if axis.in_mib else str, sum(amounts)
+    apart = f", at most {text(together)} together {where}" if together < there else ""
+    asked = size_text(axis.wanted) if axis.in_mib else axis.wanted
+    detail = f"{asked} wanted, {text(there) if there else 0} {state}{apart}"
+    return Miss(axis.what, detail, together / axis.wanted)
 
 
 def _memory_text(mib: int) -> str:

@@ -5,16 +5,18 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, groupby, islice
 from operator import attrgetter, itemgetter
 
 from moorage.core import conditions, ranking
-from moorage.core.calendar import Room, Terms
+from moorage.core.calendar import Room, Terms, calendar_of, empty_room
+from moorage.core.claims import Claim
 from moorage.core.clock import FOREVER, Instant, Window
 from moorage.core.demand import Demand, disk_gib_of
 from moorage.core.host import Fleet, Host
 from moorage.core.inventory import Inventory
+from moorage.core.pools import DEDICATED, Resource, added, total
 from moorage.core.request import Request
 from moorage.core.scarcity import Kind
 from moorage.core.seating import Seat, Seating, gpu_masks, least_cost, seating_of
@@ -42,12 +44,17 @@ class Search:
         self._everyone = list(fleet.values())
         self._conditions = (*conditions.lasting(request), *conditions.AVAILABLE)
         self._wants_disk = bool(request.disk_gib) or (request.runs_vm and not request.has_disk)
-        self._seatings: dict[tuple[Inventory, tuple[str, ...]], Seating | None] = {}
+        self._seatings: dict[object, Seating | None] = {}
 
     @cached_property
     def hosts(self) -> Sequence[Host]:
         """Those that meet every condition."""
         return list(self._suitable(self._everyone))
+
+    @cached_property
+    def able(self) -> Sequence[Host]:
+        """Those of `hosts` that would have a seat if they were empty."""
+        return list(self._find_able())
 
     def spots(
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
@@ -64,16 +71,43 @@ class Search:
         )
         return list(islice(self._best_first(candidates, window, scarcity), count or self.request.count))
 
-    def fits(self, window: Window) -> bool:
-        seats = (seat for host in self.hosts for seat in self.copies(host, window))
+    def fits(self, window: Window, hosts: Iterable[Host] | None = None) -> bool:
+        hopeful = self.open(window) if hosts is None else hosts
+        seats = (seat for host in hopeful for seat in self.copies(host, window))
         return next(islice(seats, self.request.count - 1, None), None) is not None
+
+    def open(self, window: Window) -> Iterator[Host]:
+        """Each is found only when it is asked for, as one is often enough."""
+        return (host for host in self._find_able() if self.is_open(host, window))
+
+    def is_open(self, host: Host, window: Window) -> bool:
+        """False if it surely has no seat, which takes a small part of the work of looking for one."""
+        return self._reach(host, window) == window.end
+
+    def might_fit(self, host: Host, claims: Sequence[Claim], window: Window) -> bool:
+        """False if the host would surely have no seat even with these claims alone."""
+        seating = self._seating(host)
+        calendar = calendar_of(host.inventory, claims, host.outages, self.terms)
+        return seating is not None and seating.admits(calendar.room(window))
+
+    @cached_property
+    def sure_size(self) -> ranking.Stock | None:
+        """What all the copies take together, if that is the same wherever they go."""
+        if self.request.shape and self.request.shape.devices:
+            return None  # An alias may take GPUs or other cards, as they are free.
+        seatings = filter(None, set(map(self._seating, self.able)))
+        seats = filter(None, (seating.seat(empty_room(seating.inventory)) for seating in seatings))
+        sizes = {size_of([seat]) for seat in seats}
+        return (
+            ranking.Stock(*(each * self.request.count for each in sizes.pop())) if len(sizes) == 1 else None
+        )
 
     def earliest(self, start: Instant, length: int) -> Window | None:
         """Sweep the instants at which any host's answer can change, keeping a running count of copies."""
         wanted = self.request.count
         copies: Counter[int] = Counter()
         fitting = 0
-        turns = heapq.merge(*(self._turns(host, start, length) for host in self.hosts))
+        turns = heapq.merge(*(self._turns(host, start, length) for host in self.able))
         for instant, group in groupby(turns, key=itemgetter(0)):
             window = Window(instant, instant + length)
             if window.end > FOREVER:
@@ -91,15 +125,29 @@ class Search:
 
     def longest(self, window: Window) -> Window | None:
         """The longest window from the same start, and inside this one, that fits."""
-        ends = sorted(end for end in last_moments(self.hosts, self.terms) if window.start < end < window.end)
-        fitting = bisect_left(ends, True, key=lambda end: not self.fits(Window(window.start, end)))
+        reaches = [(end, host) for host in self.able if (end := self._reach(host, window)) > window.start]
+
+        def too_long(end: Instant) -> bool:
+            return not self.fits(Window(window.start, end), (host for reach, host in reaches if reach >= end))
+
+        # The reaches of hosts narrow it down, so that few calendars need to be read for the exact end.
+        rough = sorted({reach for reach, _ in reaches})
+        fitting = bisect_left(rough, True, key=too_long)
+        least = rough[fitting - 1] if fitting else window.start
+        moments = last_moments((host for reach, host in reaches if reach >= least), self.terms)
+        ends = sorted(end for end in moments if window.start < end < window.end)
+        fitting = bisect_left(ends, True, key=too_long)
         return Window(window.start, ends[fitting - 1]) if fitting else None
 
     def copies(self, host: Host, window: Window) -> Iterator[Seat]:
         """Seats for one copy after another on this host, until it is full."""
+        return self.copies_in(host, *self.free(host, window))
+
+    def free(self, host: Host, window: Window) -> tuple[Room, int]:
+        """Its room and, if the request wants any, its disk."""
         calendar = host.calendar(self.terms)
         disk_gib = calendar.disk_gib(window.start, self.terms.disk_end(window.end)) if self._wants_disk else 0
-        return self.copies_in(host, calendar.room(window), disk_gib)
+        return calendar.room(window), disk_gib
 
     def copies_in(self, host: Host, room: Room, disk_gib: int) -> Iterator[Seat]:
         seats, affinity = self._seats_in(host, room, disk_gib), self.request.affinity
@@ -120,6 +168,9 @@ class Search:
         seating = self._seating(host)
         return seating.demand if seating else None
 
+    def _find_able(self) -> Iterator[Host]:
+        return self._suitable(filter(self._seating, self._everyone))
+
     def _suitable(self, hosts: Iterable[Host]) -> Iterator[Host]:
         for condition in self._conditions:
             hosts = filter(condition.holds, hosts)
@@ -130,13 +181,27 @@ class Search:
         return cards_of(self._everyone)
 
     def _seating(self, host: Host) -> Seating | None:
-        inventory, models = key = (host.inventory, conditions.gpu_models(host, self.request.where))
+        try:
+            return self._seatings[host.inventory]
+        except KeyError:
+            inventory, models = host.inventory, conditions.gpu_models(host, self.request.where)
+        # Which of several models a filter allows can differ from one host to the next.
+        key = (inventory, models) if self.request.where and len(inventory.gpu_models) > 1 else inventory
         if key not in self._seatings:
             if len(models) > 1:
                 models = tuple(sorted(models, key=lambda model: -self._cards[model]))
             usable = inventory.core_count or self.request.shape or not self.request.runs_vm
             self._seatings[key] = seating_of(inventory, self.request.shape, models) if usable else None
         return self._seatings[key]
+
+    def _reach(self, host: Host, window: Window) -> Instant:
+        """An end beyond which no window from the same start has a seat here."""
+        if (seating := self._seating(host)) is None:
+            return window.start
+        gap_s = self.terms.gap_s
+        return (
+            host.calendar(self.terms).hardware.reach(window.start, window.end + gap_s, seating.admits) - gap_s
+        )
 
     def _best_first(self, candidates: Iterator[Candidate], window: Window, scarcity: Gauge) -> Iterator[Spot]:
         """A candidate is looked into only while it could still beat the best seat that is known."""
@@ -186,12 +251,20 @@ class Search:
         if (seating := self._seating(host)) is None:
             return
         calendar, span = host.calendar(self.terms), length + self.terms.gap_s
-        for opening in calendar.hardware.openings(start, span, partial(least_cost, seating)):
-            yield opening.start, host.id, host
-            instants = {opening.end, *calendar.hardware.turns(span, opening)}
+        turn = calendar.hardware.opening(start, span, seating.admits)
+        while turn < FOREVER:
+            yield turn, host.id, host
+            last, turn = turn, calendar.hardware.next_turn(turn, span)
             if self._wants_disk:
-                instants.update(calendar.disk.turns(length + self.terms.retention_s, opening))
-            yield from ((instant, host.id, host) for instant in sorted(instants - {opening.start}))
+                turn = min(turn, calendar.disk.next_turn(last, length + self.terms.retention_s))
+            if turn < (opening := calendar.hardware.opening(turn, span, seating.admits)):
+                yield turn, host.id, host
+                turn = opening
+
+
+def size_of(seats: Iterable[Seat]) -> ranking.Stock:
+    held = added(seat.amounts for seat in seats)
+    return ranking.Stock(total(held, Resource.GPUS), total(held, *DEDICATED), total(held, Resource.MEMORY))
 
 
 def last_moments(hosts: Iterable[Host], terms: Terms) -> set[Instant]:

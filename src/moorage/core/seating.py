@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import islice
 
 from moorage.core import ranking
 from moorage.core.calendar import Mask, Room, mask_of
@@ -16,6 +16,9 @@ from moorage.core.scarcity import Kind
 
 FITS_COMPARED = 16
 """Ways to fit one host that are weighed against each other. Only many-node guests have more."""
+
+Totals = tuple[tuple[tuple[int, ...], int], ...]
+"""The least that must be free in each of several sets of pools, which are given by their places in a room."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,29 +40,38 @@ class Seating:
     models: tuple[str, ...]
     """Those that may be given, the rarest last."""
     demand: Demand | None
-    totals: tuple[tuple[Mask, int], ...] = ()
-    """The least that must be free in the host, aligned or not."""
+    ways: tuple[Totals, ...]
+    """A room must meet one of these: that of a node if the shape keeps to one, and else that of the host."""
     need: ranking.Stock | None = None
     """What it would take of a single node, where that is known beforehand."""
 
+    def admits(self, room: Room) -> bool:
+        """False if there is surely no seat. Searches ask this of every host, so it does no more than add."""
+        for totals in self.ways:
+            for places, lacking in totals:
+                for place in places:
+                    lacking -= room[place]
+                if lacking > 0:
+                    break
+            else:
+                return True
+        return False
+
     def seat(self, room: Room) -> Seat | None:
-        return _seat(self, room) if least_cost(self, room) else None
+        return _seat(self, room) if self.admits(room) else None
 
 
 @lru_cache(maxsize=131_072)
 def least_cost(seating: Seating, room: Room) -> ranking.Cost | None:
     """What the seat will cost at least, for a small part of the work of finding it. None if there is surely none."""
+    if not seating.admits(room):
+        return None
     if seating.demand is None:
-        return ranking.cost_of_whole(seating.inventory) if room[-1] else None
-    for mask, least in seating.totals:
-        if sum(compress(room, mask)) < least:
-            return None
+        return ranking.cost_of_whole(seating.inventory)
     if seating.need is None:
         return ranking.Cost(ranking.Harm(nodes=1), ranking.Waste())
     cost = ranking.least_on_one_node(seating.inventory, room, seating.need)
-    if cost or seating.demand.most_nodes == 1 or seating.demand.align is Align.NODE:
-        return cost
-    return ranking.Cost(ranking.Harm(nodes=2), ranking.Waste())
+    return cost or ranking.Cost(ranking.Harm(nodes=2), ranking.Waste())
 
 
 @lru_cache(maxsize=32_768)
@@ -67,7 +79,8 @@ def seating_of(inventory: Inventory, shape: Shape | None, models: tuple[str, ...
     """None if even the empty host could not give the shape."""
     capacity = inventory.capacity
     if shape is None:
-        return Seating(inventory, models, None)
+        idle: Totals = (((len(capacity),), 1),)
+        return Seating(inventory, models, None, (idle,))
     demand = demand_of(shape, inventory, models)
     nodes = fewest_nodes(inventory, demand)
     if not nodes:
@@ -75,20 +88,23 @@ def seating_of(inventory: Inventory, shape: Shape | None, models: tuple[str, ...
     if demand.align is Align.FEWEST:
         demand = replace(demand, most_nodes=nodes)
     memory_mib = demand.memory_mib // demand.block_mib * demand.block_mib
-    totals = (
+    wanted = (
         *((want.pools, want.count) for want in demand.wants),
         ([pool for pool in capacity if pool.resource in demand.core_resources], demand.cores),
         ([memory_pool(node, demand.page_size_kib) for node in inventory.socket_of], memory_mib),
     )
     # Devices may be GPUs or not, and may lie on other nodes than the guest.
     plain = not shape.devices and set(demand.core_resources) <= set(DEDICATED)
-    return Seating(
-        inventory,
-        models,
-        demand,
-        tuple((mask_of(capacity, pools), least) for pools, least in totals),
-        ranking.Stock(shape.gpus, demand.cores, memory_mib) if plain else None,
+    on_one_node = plain and (demand.most_nodes == 1 or demand.align is Align.NODE)
+    ways = tuple(
+        tuple(
+            (tuple(i for i, pool in enumerate(capacity) if zone[i] and pool in pools), least)
+            for pools, least in wanted
+        )
+        for zone in (ranking.zone_masks(inventory) if on_one_node else [mask_of(capacity, capacity)])
     )
+    need = ranking.Stock(shape.gpus, demand.cores, memory_mib) if plain else None
+    return Seating(inventory, models, demand, ways, need)
 
 
 @lru_cache(maxsize=16_384)

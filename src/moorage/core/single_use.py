@@ -5,6 +5,10 @@ from moorage.core.host import Host
 from moorage.core.request import Request
 
 
+def concerns(host: Host) -> bool:
+    return bool(host.inventory.single_use or host.inventory.card_choice.dirty)
+
+
 def obstacle(host: Host, request: Request) -> str | None:
     """It names no address or holder, as members read it."""
     inventory = host.inventory

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count, islice
 from typing import Literal
 
 from moorage.core import conditions, filters
 from moorage.core.clock import MINUTE, Instant, Window
 from moorage.core.errors import Conflict, Invalid
-from moorage.core.pools import DEDICATED, Resource, added, total
 from moorage.core.quota import Allowance, Excess
 from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import Explanation, explain
@@ -32,7 +32,7 @@ LEAST_SHORTER_S = 5 * MINUTE
 Kind = Literal["as_asked", "later", "shorter", "across_nodes", "other_model"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Asking:
     """One person's wish, put to one snapshot of the calendar."""
 
@@ -41,7 +41,7 @@ class Asking:
     caller: Caller
     booking: wire.Booking
 
-    @property
+    @cached_property
     def request(self) -> Request:
         if self.booking.resume:
             return resuming.request_of(self.db, self.caller, self.booking)
@@ -52,22 +52,23 @@ class Asking:
     def window(self) -> Window:
         return wishes.window_of(self.booking, self.db.now)
 
-    @property
+    @cached_property
     def allowance(self) -> Allowance | None:
         return quotas.allowance_of(self.db, find_project(self.db, self.caller, self.booking.project).id)
 
+    @cached_property
     def search(self) -> RationedSearch:
         return RationedSearch(Search(self.db.fleet, self.request, self.site.terms(self.db)), self.allowance)
 
     def excess(self, window: Window) -> Excess | None:
-        return self.search().excess(window) if self.allowance else None
+        return self.search.excess(window) if self.allowance else None
 
     def instead(self, **changes: object) -> "Asking":
         return Asking(self.site, self.db, self.caller, self.booking.model_copy(update=changes))
 
     def windows(self) -> Iterator[Window]:
         """Of the full length, earliest first, each from the end of the one before."""
-        search, asked = self.search(), self.window
+        search, asked = self.search, self.window
         start: Instant = max(asked.start, self.db.now)
         while window := search.earliest(start, asked.length):
             yield window
@@ -81,15 +82,7 @@ class Asking:
             kind=kind,
             command=wishes.command_of(booking),
             booking=booking,
-            holds=self._holding(window),
-        )
-
-    def _holding(self, window: Window) -> wire.Holding:
-        held = added(spot.seat.amounts for spot in self.search().spots(window))
-        return wire.Holding(
-            gpus=total(held, Resource.GPUS),
-            cores=total(held, *DEDICATED),
-            memory_mib=total(held, Resource.MEMORY),
+            holds=wire.Holding(**self.search.holding(window)._asdict()),
         )
 
 
@@ -125,11 +118,15 @@ def require_something(wish: wire.TimedWish) -> None:
 
 def _free_name(db: Reader, project_id: str, wanted: str) -> str:
     """An offer under a name that is in use would not book."""
-    taken = {lease.name for lease in leases.find(db, project_id=project_id, state=LIVE)}
-    taken |= {vm.name for vm in vms.find(db, project_id=project_id, deleted=False) if is_live(vm)}
     # Without a hyphen, as NAME-2 is what the second VM of a lease is called.
     names = chain([wanted], (f"{wanted[:240]}{number}" for number in count(2)))
-    return next(name for name in names if name not in taken)
+    return next(name for name in names if not _is_taken(db, project_id, name))
+
+
+def _is_taken(db: Reader, project_id: str, name: str) -> bool:
+    if leases.first(db, name=name, project_id=project_id, state=LIVE):
+        return True
+    return any(map(is_live, vms.find(db, name=name, project_id=project_id, deleted=False)))
 
 
 def refusal(asking: Asking, *, any_start: bool = False) -> Conflict:
@@ -137,7 +134,7 @@ def refusal(asking: Asking, *, any_start: bool = False) -> Conflict:
     explanation = explain(db.fleet, request, asking.window.from_(db.now), asking.site.terms(db))
     offers = sorted(_alternatives(asking), key=lambda offer: offer.start)
     if not explanation.never and (allowance := asking.allowance):
-        window, rationed = asking.window, asking.search()
+        window, rationed = asking.window, asking.search
         if any_start:
             window = rationed.search.earliest(max(window.start, db.now), window.length) or window
         if excess := rationed.excess(window):
@@ -195,7 +192,7 @@ def _headline(request: Request, explanation: Explanation) -> str:
 
 def _alternatives(asking: Asking) -> Iterator[wire.Offer]:
     asked = asking.window.from_(asking.db.now)
-    shorter = asking.search().longest(asked)
+    shorter = asking.search.longest(asked)
     if shorter and shorter.length >= min(LEAST_SHORTER_S, asked.length // 2):
         yield asking.offer("shorter", shorter)
     later = next(asking.windows(), None)
@@ -224,6 +221,7 @@ def _other_models(asking: Asking) -> Iterator[str]:
     if not about_model.keys or "gpu_model" in properties.hidden_from(asking.db, asking.caller):
         return
     rest = [term for term in terms if term.keys != {"gpu_model"}]
-    for model in sorted({model for host in asking.db.fleet.values() for model in host.inventory.gpu_models}):
+    inventories = {host.inventory for host in asking.db.fleet.values()}
+    for model in sorted({model for inventory in inventories for model in inventory.gpu_models}):
         if not about_model.matches({"gpu_model": model}):
             yield str(filters.all_of([*rest, filters.Comparison("gpu_model", "=", model)]))
