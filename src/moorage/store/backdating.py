@@ -12,7 +12,7 @@ from moorage.store.runs import runs
 _STARTED = (ClaimState.HELD, ClaimState.RELEASING)
 
 
-def rewind(db: Db, now: Instant) -> list[int]:
+def backdate(db: Db, now: Instant) -> list[int]:
     """Whatever has begun has begun by `now`, and whatever is over is over by then. Gives the hosts that changed."""
     claim, lease, run = claims.table.c, leases.table.c, runs.table.c
     started = claim.state.in_(_STARTED)

@@ -7,12 +7,12 @@ count against neither its host nor its quota until then, and bookings would be a
 from moorage.core.clock import Instant, iso
 from moorage.services import repairs
 from moorage.services.site import SYSTEM, Site
-from moorage.store import rewinding
+from moorage.store import backdating
 from moorage.store.transactions import Writer
 
 
 def follow_clock_back(site: Site, tx: Writer, was: Instant) -> None:
-    host_ids = rewinding.rewind(tx, tx.now)
+    host_ids = backdating.backdate(tx, tx.now)
     if not host_ids:
         return
     asker, tx.actor = tx.actor, SYSTEM
