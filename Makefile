@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # The tests start many processes, each of which would otherwise compile the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-rig test-guest lint bench-fill pins clean
+.PHONY: demo test test-rig test-guest test-faults lint bench-fill pins clean
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -28,6 +28,10 @@ lint: .venv/dev
 # Builds a small Debian image and boots it under emulation, which takes minutes. docs/vms.md says what it needs.
 test-guest: .venv/dev
 	$(BIN)/pytest --capture=no tests/guest/journey.py
+
+# Kills, freezes, cuts off and starves real processes while clients book, which takes minutes. See docs/faults.md.
+test-faults: .venv/dev
+	FULL_FAULTS=1 $(BIN)/pytest --capture=no --verbose tests/faults
 
 bench-fill: .venv/base
 	$(BIN)/python -m benchmarks.fill
