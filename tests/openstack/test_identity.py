@@ -85,7 +85,7 @@ def test_a_shared_token_is_replaced_after(lab, ada, ending):
     if ending == "revocation":
         lab.http.delete(TOKENS, headers={"X-Auth-Token": old, "X-Subject-Token": old})
     else:
-        ada.patch("/users/ada", password=PASSWORD)
+        lab.patch("/users/ada", password=PASSWORD)
     new = by_password(lab.http).headers["X-Subject-Token"]
     assert [log_in(lab.http, "token", {"id": token}).status_code for token in (old, new)] == [401, 201]
 

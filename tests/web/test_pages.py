@@ -6,6 +6,7 @@ import re
 import sqlalchemy as sa
 
 from moorage.core.clock import DAY, HOUR, iso
+from moorage.server import admin_env
 from tests.support.keys import public_key
 from tests.support.lab import at
 from tests.support.pages import Tab, words
@@ -232,7 +233,10 @@ def test_secrets_are_shown_once_and_work(lab):
     assert (lab.http.get(feed).status_code, token in tab.get("/account").text) == (200, False)
     tab.submit("/account/feed/revoke")
     assert lab.http.get(feed).status_code == 404
-    tab.submit("/account/password", password="a longer one")
+    old = admin_env.read(lab.settings.data)["OS_PASSWORD"]
+    assert tab.submit("/account/password", password="a longer one").status_code == 403
+    tab.submit("/account/password", password="a longer one", old_password=old)
+    assert tab.get("/account").status_code == 200
     assert Tab(lab).submit("/login", user="admin", password="a longer one").status_code == 303
 
 

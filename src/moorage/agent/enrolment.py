@@ -24,6 +24,7 @@ class Membership:
     url: str
     name: str
     invitation_sha256: str
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +33,24 @@ class Identity:
     """Marks this agent's domains. It outlasts any change of service."""
     credential: str = field(repr=False)
     membership: Membership | None = None
+    next_credential: str | None = field(default=None, repr=False)
+    """Made for a second join whose answer has not come."""
 
 
 def identity_in(data: Path) -> Identity:
     """The folder's identity. A new one is on disk before anyone hears of it, so a join can be repeated."""
     identity = folder.load(data / _FILE, Identity)
     if identity is None:
-        identity = Identity(owner=str(uuid.uuid4()), credential=secrets.token_urlsafe(32))
+        identity = Identity(owner=str(uuid.uuid4()), credential=_new_credential())
         folder.save(data / _FILE, identity)
     return identity
 
 
-def joined_to(data: Path) -> str | None:
-    """The address of the service that the folder's host has joined."""
+def joined_to(data: Path) -> tuple[str, str | None] | None:
+    """The address and the fingerprint of the service that the folder's host has joined."""
     identity = folder.load(data / _FILE, Identity)
-    return identity.membership.url if identity and identity.membership else None
+    member = identity.membership if identity else None
+    return (member.url, member.fingerprint) if member else None
 
 
 def check_host_name(name: str) -> str:
@@ -73,10 +77,8 @@ def enrol(
             "Leave out --name, or give the other host its own --data folder.",
         )
     if token and (member is None or member.invitation_sha256 != _digest(token)):
-        join = Join(name=check_host_name(name), credential=identity.credential, facts=facts)
-        Connection(token.url, token.secret, http=http).call("POST", path("agent", "join"), join, Joined)
-        member = Membership(token.url, name, _digest(token))
-        folder.save(data / _FILE, replace(identity, membership=member))
+        identity = _join(data, identity, check_host_name(name), token, facts, http)
+        member = identity.membership
     if member is None:
         raise Invalid(
             "agent.not_joined",
@@ -84,7 +86,33 @@ def enrol(
             "Run `moorage host invite`, and give its token with --join.",
         )
     # The loop tries again by itself, and must know at once that it is out of touch.
-    return Connection(member.url, identity.credential, patience_s=0, http=http)
+    return Connection(
+        member.url, identity.credential, fingerprint=member.fingerprint, patience_s=0, http=http
+    )
+
+
+def _join(
+    data: Path, identity: Identity, name: str, token: JoinToken, facts: Facts, http: httpx2.Client | None
+) -> Identity:
+    """A host that has joined before takes a new credential, as the old one may be why it was put out."""
+    if identity.membership and not identity.next_credential:
+        identity = replace(identity, next_credential=_new_credential())
+        folder.save(data / _FILE, identity)
+    credential = identity.next_credential or identity.credential
+    replaces = identity.credential if identity.membership else None
+    join = Join(name=name, credential=credential, replaces=replaces, facts=facts)
+    service = Connection(token.url, token.secret, fingerprint=token.fingerprint, http=http)
+    service.call("POST", path("agent", "join"), join, Joined)
+    joined = Identity(
+        identity.owner, credential, Membership(token.url, name, _digest(token), token.fingerprint)
+    )
+    folder.save(data / _FILE, joined)
+    return joined
+
+
+def _new_credential() -> str:
+    """Of the same form as the service's tokens, which the log knows to leave out."""
+    return secrets.token_hex(24)
 
 
 def _digest(token: JoinToken) -> str:

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 
 from moorage.api import (
     agents,
@@ -99,8 +99,8 @@ async def show_authority(site: TheSite) -> Response:
 
 
 @public.post("/v1/login")
-def log_in(site: TheSite, request: Request, login: Login) -> IssuedToken:
-    return logins.log_in(site, login, request.client.host if request.client else "")
+def log_in(site: TheSite, address: identity.Address, login: Login) -> IssuedToken:
+    return logins.log_in(site, login, address)
 
 
 def create_app(site: Site) -> FastAPI:

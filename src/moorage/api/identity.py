@@ -1,14 +1,28 @@
 """Routes for projects, users and tokens."""
 
-from fastapi import APIRouter, Request
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.gate import token_in
 from moorage.api.idempotency import idempotent, idempotent_with_secret
-from moorage.services import identity, tokens
+from moorage.services import credentials, identity, tokens
 from moorage.wire import identity as wire
 
 router = APIRouter(tags=["identity"])
+
+
+async def _token(request: Request) -> str:
+    return token_in(request.scope) or ""
+
+
+async def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+Token = Annotated[str, Depends(_token)]
+Address = Annotated[str, Depends(_address)]
 
 
 @router.get("/me")
@@ -17,9 +31,9 @@ def show_me(site: TheSite, caller: TheCaller) -> wire.User:
 
 
 @router.post("/logout", status_code=204)
-def log_out(site: TheSite, caller: TheCaller, request: Request) -> None:
+def log_out(site: TheSite, caller: TheCaller, token: Token) -> None:
     """Revoke the token that this request carries."""
-    tokens.log_out(site, caller, token_in(request.scope) or "")
+    tokens.log_out(site, caller, token)
 
 
 @router.get("/projects")
@@ -48,8 +62,10 @@ def add_user(site: TheSite, caller: TheCaller, order: wire.NewUser) -> wire.User
 
 @router.patch("/users/{user}")
 @idempotent_with_secret
-def change_user(site: TheSite, caller: TheCaller, user: str, change: wire.UserChange) -> wire.User:
-    return identity.change_user(site, caller, user, change)
+def change_user(
+    site: TheSite, caller: TheCaller, address: Address, token: Token, user: str, change: wire.UserChange
+) -> wire.User:
+    return identity.change_user(site, caller, user, change, address, token)
 
 
 @router.get("/tokens")
@@ -68,3 +84,16 @@ def add_token(site: TheSite, caller: TheCaller, order: wire.NewToken) -> wire.Is
 @router.delete("/tokens/{token_id}", status_code=204)
 def revoke_token(site: TheSite, caller: TheCaller, token_id: str) -> None:
     tokens.revoke(site, caller, token_id)
+
+
+@router.get("/credentials")
+def list_credentials(
+    site: TheSite, caller: TheCaller, user: str | None = None, limit: Limit = PAGE, after: After = None
+) -> list[wire.Credential]:
+    """The caller's own; for an administrator everybody's, with those of hosts and the join tokens."""
+    return credentials.list_credentials(site, caller, user, limit, after)
+
+
+@router.delete("/credentials/{credential}", status_code=204)
+def revoke_credential(site: TheSite, caller: TheCaller, credential: str) -> None:
+    credentials.revoke(site, caller, credential)

@@ -4,7 +4,6 @@ import sys
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
-import httpx2
 from typer import Argument, Exit, Option
 
 from moorage.cli import manifest_files, output, plan_view, session
@@ -111,8 +110,7 @@ def schema(
 
 def connect() -> Connection:
     """Files for a whole fleet can take longer than the usual minute, and giving up would not stop the commit."""
-    login = session.current()
-    return Connection(login.url, login.token, http=httpx2.Client(timeout=httpx2.Timeout(600, connect=5)))
+    return session.current().connect(timeout_s=600)
 
 
 def _submission(

@@ -16,10 +16,11 @@ from moorage.cli.host import hosts_in_order, show_hosts
 from moorage.cli.lease import leases_in_order, show_leases
 from moorage.cli.output import JsonFlag, bold, command, dim, note, print_json, say
 from moorage.cli.vm import show_vm
-from moorage.cli.waiting import Patience, follow_vm
 from moorage.client.connection import Connection, path
 from moorage.client.paging import fetch_all
+from moorage.client.waiting import Patience, follow_vm
 from moorage.core.errors import Conflict
+from moorage.core.loopback import is_loopback
 from moorage.server import admin_env
 from moorage.server.service import running
 from moorage.server.settings import Settings
@@ -59,15 +60,18 @@ def demo(
     with foreground("warning", "text") as stop, ExitStack() as stack:
         _occupy(stack, data)
         # No setting in the environment may lead the demo to a real site.
-        settings = Settings.given(environment={}, data=data, listen=listen or _free_address())
+        listen = listen or _free_address()
+        exposed = not is_loopback(listen.rpartition(":")[0].strip("[]") or _LOOPBACK)
+        settings = Settings.given(environment={}, data=data, listen=listen, tls_self_made=exposed)
         served = stack.enter_context(running(settings))
-        service = stack.enter_context(Connection(served.url, admin_env.read(data)["MOORAGE_TOKEN"]))
+        token = admin_env.read(data)["MOORAGE_TOKEN"]
+        service = stack.enter_context(Connection(served.url, token, fingerprint=served.fingerprint))
         stack.enter_context(running_racks(service, data / "sim", stop))
         if stop.is_set():
             return
         vm = furnish(service, int(time.time()))
         if vm and vm.state in ("pending", "starting"):
-            vm = follow_vm(service, vm, "running", Patience(_START_TIMEOUT_S, quiet=True))
+            vm = follow_vm(service, vm, "running", Patience(_START_TIMEOUT_S))
         pages = f"{served.url}{link('login')}#token={visitor_token(service)}"
         if as_json:
             print_json({"url": served.url, "pages": pages, "admin_env": env_file, "vm": vm})

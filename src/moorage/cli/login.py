@@ -16,6 +16,7 @@ from moorage.cli.usage import WrongUsage
 from moorage.cli.user import standing
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Invalid, MoorageError, Unauthenticated
+from moorage.wire.authority import parse_fingerprint
 from moorage.wire.identity import IssuedToken, Login, User
 
 
@@ -30,16 +31,21 @@ def login(
     token: Annotated[
         str | None, Option("--token", metavar="TOKEN", help="Sign in with a token. '-' works here too.")
     ] = None,
+    fingerprint: Annotated[
+        str | None,
+        Option(metavar="sha256:HEX", help="For a self-made certificate. An administrator can tell you it."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Sign in to a service, and remember it for later commands."""
     if user is not None and token is not None:
         raise WrongUsage("--user and --token are two ways to sign in.", "Give only one of them.")
     address = _address(url)
+    pin = session.fingerprint_for(address) if fingerprint is None else parse_fingerprint(fingerprint)
     if token is None:
-        fresh = Session(url=address, token=_issue(address, user, password), issued=True)
+        fresh = Session(url=address, token=_issue(address, pin, user, password), fingerprint=pin, issued=True)
     else:
-        fresh = Session(url=address, token=session.checked_token(secret(token, "Token")))
+        fresh = Session(url=address, token=session.checked_token(secret(token, "Token")), fingerprint=pin)
     me = _identify(fresh)
     session.save(fresh)
     _show_identity(me, fresh, as_json)
@@ -55,7 +61,7 @@ def logout(as_json: JsonFlag = False) -> None:
     saved = _saved()
     if saved and saved.issued:
         try:
-            with Connection(saved.url, saved.token) as service, suppress(Unauthenticated):
+            with saved.connect() as service, suppress(Unauthenticated):
                 service.send("POST", path("logout"))
         except MoorageError as error:
             note(f"The token could not be revoked, so it works until it expires. {error.message}")
@@ -84,26 +90,27 @@ def _address(url: str | None) -> str:
         return session.service_url(url)
     if saved := _saved():
         return saved.url
-    raise WrongUsage("The service's address is needed.", "Give it, as in `moorage login http://HOST:8640`.")
+    raise WrongUsage("The service's address is needed.", "Give it, as in `moorage login https://HOST:8640`.")
 
 
-def _issue(url: str, user: str | None, password: str) -> str:
+def _issue(url: str, fingerprint: str | None, user: str | None, password: str) -> str:
     if user is None and not interactive():
         raise WrongUsage("One of --user and --token is needed.", "Add --user NAME, and pipe the password in.")
     name = typer.prompt("User", err=True) if user is None else user
     credentials = order(Login, user=name, password=secret(password, "Password"))
-    with Connection(url, None) as service:
+    with Connection(url, None, fingerprint=fingerprint) as service:
         return service.call("POST", path("login"), credentials, IssuedToken).token
 
 
 def _identify(who: Session) -> User:
-    with Connection(who.url, who.token) as service:
+    with who.connect() as service:
         return service.get(path("me"), User)
 
 
 def _show_identity(me: User, who: Session, as_json: bool) -> None:
-    emit(
-        {**me.model_dump(), "url": who.url},
-        as_json,
-        lambda _: say(f"Signed in to {who.url} as ", bold(me.name), f", {standing(me)}."),
-    )
+    def show(_: object) -> None:
+        say(f"Signed in to {who.url} as ", bold(me.name), f", {standing(me)}.")
+        if who.fingerprint:
+            say(f"The service's fingerprint is {who.fingerprint}")
+
+    emit({**me.model_dump(), "url": who.url, "fingerprint": who.fingerprint}, as_json, show)

@@ -10,7 +10,7 @@ from moorage.agent.domain_xml import DomainType
 from moorage.cli.agent import show_preflight
 from moorage.cli.foreground import LogFormat, LogLevel, foreground
 from moorage.cli.output import JsonFlag, command, emit, say
-from moorage.server import admin_env, tls
+from moorage.server import admin_env, recovery, tls
 from moorage.server.own_agent import own_agent
 from moorage.server.service import running, url_of
 from moorage.server.settings import Settings
@@ -119,3 +119,14 @@ def serve(
             say("Users sign in with: ", command(f"moorage login {site.url} --fingerprint {site.fingerprint}"))
         say("To use it as its administrator: ", command(f"source {settings.data / admin_env.NAME}"))
         stop.wait()
+
+
+def reset_admin(
+    config: Config = None, data: Data = None, database: Database = None, as_json: JsonFlag = False
+) -> None:
+    """Give the user admin a new token and password, in DIR/admin.env. The old ones stop working.
+
+    Run it on the service's machine, as the service's user. The service may go on running.
+    """
+    file = recovery.reset_admin(Settings.given(config, data=data, database=database))
+    emit({"admin_env": file}, as_json, lambda _: say("To use them: ", command(f"source {file}")))

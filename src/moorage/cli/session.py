@@ -1,35 +1,45 @@
 """Which service the command line talks to, and as whom."""
 
 import os
+import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from moorage.client.connection import Connection
 from moorage.core.errors import Invalid, Unauthenticated
+from moorage.core.loopback import is_loopback
+from moorage.wire.authority import parse_fingerprint
 
 
 class Session(BaseModel):
     url: str
-    token: str
+    token: str = Field(repr=False)
+    fingerprint: str | None = None
     issued: bool = False
     """`login` made this token, so `logout` revokes it. One that was pasted in may be in use elsewhere."""
 
+    def connect(self, timeout_s: float = 60) -> Connection:
+        return Connection(self.url, self.token, fingerprint=self.fingerprint, timeout_s=timeout_s)
+
 
 def connect() -> Connection:
-    session = current()
-    return Connection(session.url, session.token)
+    return current().connect()
 
 
 def current() -> Session:
     """The environment's session, or the saved one. A saved token goes only to the service that gave it."""
     url, token = os.environ.get("MOORAGE_URL"), os.environ.get("MOORAGE_TOKEN")
     if url and token:
-        return Session(url=service_url(url), token=checked_token(token))
+        url = service_url(url)
+        return Session(url=url, token=checked_token(token), fingerprint=fingerprint_for(url))
     login = saved()
     if login and (not url or service_url(url) == login.url):
-        return Session(url=login.url, token=checked_token(token or login.token))
+        return Session(
+            url=login.url, token=checked_token(token or login.token), fingerprint=fingerprint_for(login.url)
+        )
     missing = "MOORAGE_TOKEN" if url else "MOORAGE_URL" if token else "MOORAGE_URL and MOORAGE_TOKEN"
     raise Unauthenticated(
         "session.missing",
@@ -38,9 +48,25 @@ def current() -> Session:
     )
 
 
+def fingerprint_for(url: str) -> str | None:
+    """The environment's, or the one that was saved for this very service."""
+    if not url.lower().startswith("https://"):
+        return None
+    if given := os.environ.get("MOORAGE_FINGERPRINT"):
+        return parse_fingerprint(given)
+    with suppress(Invalid, OSError):
+        if (login := saved()) and login.url == url:
+            return login.fingerprint
+    return None
+
+
 def service_url(text: str) -> str:
-    text = text.strip()
-    return (text if "://" in text else f"http://{text}").rstrip("/")
+    """Without a scheme, only this machine itself is spoken to in clear."""
+    text = text.strip().rstrip("/")
+    if "://" in text:
+        return text
+    host = re.sub(r"(:\d*)?(/.*)?$", "", text).strip("[]")
+    return f"{'http' if is_loopback(host) else 'https'}://{text}"
 
 
 def checked_token(text: str) -> str:

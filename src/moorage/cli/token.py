@@ -60,10 +60,11 @@ def _show_issued(issued: IssuedToken) -> None:
 
 def _show_tokens(tokens: list[Token]) -> None:
     output.table(
-        ["id", "user", "issued", "expires", "note"],
+        ["id", "kind", "user", "issued", "expires", "note"],
         [
             (
                 token.id,
+                token.kind,
                 token.user,
                 local_time(token.created_at),
                 local_time(token.expires_at) if token.expires_at else "never",

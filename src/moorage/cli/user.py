@@ -12,6 +12,7 @@ from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.core.errors import Forbidden
 from moorage.wire.identity import NewUser, Role, User, UserChange
 
 app = Typer()
@@ -56,17 +57,27 @@ def set_user(
     user: Annotated[str, Argument(metavar="USER", help="Their name or id.")],
     role: Annotated[Role | None, Option(metavar="admin|member|reader", help=_ROLES)] = None,
     password: NewPassword = None,
+    old_password: Annotated[
+        str | None,
+        Option(metavar="PASSWORD", help="To change your own. With '-' for both, this one is read first."),
+    ] = None,
     enabled: Annotated[
         bool | None, Option("--enable/--disable", help="Let them in, or lock them out.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Change a user's role or password, or lock them out."""
-    change = order(UserChange, role=role, password=_password(password), enabled=enabled)
-    if not change.model_fields_set:
+    if (role, password, enabled) == (None, None, None):
         raise WrongUsage("There is nothing to change.", "Add --role, --password, --enable or --disable.")
+    old = None if old_password is None else secret(old_password, "Old password")
+    change = order(UserChange, role=role, password=_password(password), old_password=old, enabled=enabled)
     with connect() as service:
-        changed = service.call("PATCH", path("users", user), change, User)
+        try:
+            changed = service.call("PATCH", path("users", user), change, User)
+        except Forbidden as error:
+            if error.code == "user.old_password" and old is None:
+                error.hint = f"Add `--old-password -`. {error.hint}"
+            raise
     emit(changed, as_json, lambda user: say("Changed ", bold(user.name), f", {standing(user)}."))
 
 

@@ -11,6 +11,8 @@ from moorage.services.site import Site
 
 NAME = "admin.env"
 AUTHORITY = "ca.pem"
+URL = "url"
+"""With these two beside it, a lost file can be written again."""
 
 _OF_TLS = ("MOORAGE_FINGERPRINT", "OS_CACERT")
 
@@ -34,10 +36,17 @@ def read(folder: Path) -> dict[str, str]:
     return dict(word.partition("=")[::2] for word in words if "=" in word)
 
 
+def recall(folder: Path, name: str) -> str | None:
+    return (folder / name).read_text() if (folder / name).is_file() else None
+
+
 def follow(site: Site) -> None:
     """Keep the file true when the service has moved to another address, or has another authority."""
-    if site.authority:
-        _save(site.folder / AUTHORITY, site.authority)
+    for name, text in ((URL, site.url), (AUTHORITY, site.authority)):
+        if text is None:
+            (site.folder / name).unlink(missing_ok=True)
+        elif text != recall(site.folder, name):
+            _save(site.folder / name, text)
     if (site.folder / NAME).is_file():
         values = read(site.folder)
         kept = {name: value for name, value in values.items() if name not in _OF_TLS}
@@ -64,6 +73,8 @@ def _save(file: Path, text: str) -> None:
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
         draft = Path(scratch, file.name)
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as sink:
+            if os.geteuid() == 0:  # Or a service that runs as another user could no longer read it.
+                os.fchown(sink.fileno(), file.parent.stat().st_uid, -1)
             sink.write(text)
             sink.flush()
             os.fsync(sink.fileno())

@@ -15,7 +15,7 @@ from moorage.wire.hosts import NewInvitation
 def own_agent(site: Site, domain_type: DomainType) -> AbstractContextManager[RealHost]:
     """It joins as `mixed`, since a lone machine has to serve both leases and open-ended VMs."""
     settings = HostSettings(site.folder / "agent", domain_type=domain_type)
-    if joined_to(settings.data) == site.url:
+    if joined_to(settings.data) == (site.url, site.fingerprint):
         return running_agent(settings, None)
     invitation = enrolment.invite(site, THE_SERVICE, NewInvitation(mode="mixed", valid_s=60))
     return running_agent(settings, JoinToken.decode(invitation.token))

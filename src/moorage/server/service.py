@@ -3,7 +3,6 @@
 import resource
 import socket
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -34,7 +33,7 @@ from moorage.web import app as web
 SHUTDOWN_S = 3
 
 
-def open_site(settings: Settings, url: str, clock: Clock = time.time, authority: str | None = None) -> Site:
+def open_site(settings: Settings, url: str, clock: Clock | None = None, authority: str | None = None) -> Site:
     """A new database gets its tables, its administrator and `admin.env`."""
     with _in_data_folder(settings):
         store = Store(settings.database_url, clock)

@@ -202,8 +202,12 @@ class Settings(BaseModel):
         return self.tls_self_made or self.tls_cert is not None
 
     @property
+    def sqlite_file(self) -> Path:
+        return self.data.resolve() / "moorage.db"
+
+    @property
     def database_url(self) -> str:
-        return self.database or f"sqlite:///{self.data.resolve() / 'moorage.db'}"
+        return self.database or f"sqlite:///{self.sqlite_file}"
 
     @property
     def policy(self) -> Policy:

@@ -11,6 +11,7 @@ from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import AgentRecord, CheckRecord, HostRecord, hosts, next_host_id
 from moorage.store.identity import InvitationRecord, invitations
+from moorage.store.transactions import Writer
 from moorage.wire.agent import Facts, Join, Joined, JoinToken
 from moorage.wire.hosts import Invitation, NewInvitation
 
@@ -36,7 +37,8 @@ def invite(site: Site, caller: Caller, order: NewInvitation) -> Invitation:
             record.id,
             f"An invitation was made for {counted(order.uses, 'host')} in mode {order.mode}.",
         )
-    return Invitation(token=JoinToken(url=site.url, secret=secret).encode(), expires_at=record.expires_at)
+    token = JoinToken(url=site.url, secret=secret, fingerprint=site.fingerprint)
+    return Invitation(token=token.encode(), expires_at=record.expires_at)
 
 
 def require_known_invitation(site: Site, secret: str | None) -> str:
@@ -44,7 +46,7 @@ def require_known_invitation(site: Site, secret: str | None) -> str:
     with site.store.read() as db:
         invitation = invitations.first(db, secret_hash=secrets.digest(secret or ""))
     if invitation is None:
-        raise _no_entry("is not one of this service's")
+        raise _no_entry("was revoked, or is not one of this service's")
     return invitation.id
 
 
@@ -54,15 +56,24 @@ def join(site: Site, invitation_id: str, request: Join) -> Joined:
     with site.store.write(request.name) as tx:
         if known := hosts.first(tx, credential_hash=credential_hash):
             return Joined(name=known.name)
-        invitation = invitations.get(tx, invitation_id)
-        if invitation.expires_at <= tx.now or not invitation.uses_left:
-            raise _no_entry("has expired" if invitation.uses_left else "has been used up")
-        if hosts.first(tx, name=request.name, removed=False):
+        invitation = invitations.first(tx, id=invitation_id)
+        if invitation is None or invitation.expires_at <= tx.now:
+            raise _no_entry("has expired" if invitation else "was revoked")
+        # A host that shows its present credential is no newcomer, and takes up none of the uses.
+        if request.replaces and (known := hosts.first(tx, credential_hash=secrets.digest(request.replaces))):
+            return _rejoin(tx, known, credential_hash)
+        if not invitation.uses_left:
+            raise _no_entry("has been used up")
+        namesake = hosts.first(tx, name=request.name, removed=False)
+        if namesake and namesake.credential_hash:
             remedy = (
-                "Give another with --name, reuse that host's --data folder, or run `moorage host remove`."
+                "Give another with --name, or reuse that host's --data folder. To take its place, "
+                f"first run `moorage credential revoke host:{request.name}`."
             )
             raise naming.taken("host", request.name, remedy)
         invitations.save(tx, replace(invitation, uses_left=invitation.uses_left - 1))
+        if namesake:
+            return _rejoin(tx, namesake, credential_hash)
         facts = request.facts
         host = HostRecord(
             next_host_id(tx),
@@ -84,6 +95,13 @@ def join(site: Site, invitation_id: str, request: Join) -> Joined:
     return Joined(name=host.name)
 
 
+def _rejoin(tx: Writer, host: HostRecord, credential_hash: str) -> Joined:
+    """It keeps its mode, its properties and its leases."""
+    hosts.update(tx, [host.id], credential_hash=credential_hash)
+    tx.record("host.rejoined", host.name, f"Host {host.name} joined again, with a new credential.")
+    return Joined(name=host.name)
+
+
 def authenticate_host(site: Site, credential: str | None) -> Agent:
     """A host's credential is good for that host alone. Every use of it is a heartbeat."""
     with site.store.read() as db:
@@ -91,7 +109,8 @@ def authenticate_host(site: Site, credential: str | None) -> Agent:
     if host is None:
         raise Unauthenticated(
             "auth.unknown_host",
-            "The service does not know this host: it was removed, or the database is another one.",
+            "The service does not know this host: it was removed, its credential was revoked, or "
+            "the database is another one.",
             "Run `moorage host invite`, and start the agent with --join.",
         )
     site.heartbeats[host.id] = db.now

@@ -14,6 +14,7 @@ from moorage.services.site import Site
 from moorage.store.identity import users
 from moorage.store.leases import LeaseRecord, LeaseState, leases
 from moorage.store.notices import FeedRecord, feeds
+from moorage.store.transactions import Writer
 from moorage.wire.leases import Lease
 from moorage.wire.notices import Feed
 
@@ -32,9 +33,16 @@ def issue(site: Site, caller: Caller) -> Feed:
 
 def revoke(site: Site, caller: Caller) -> None:
     with site.store.write(caller.name) as tx:
-        if feeds.first(tx, user_id=caller.user_id):
-            feeds.delete(tx, user_id=caller.user_id)
-            tx.record("feed.revoked", caller.name, f"The calendar address of {caller.name} was revoked.")
+        end(tx, caller.user_id, caller.name)
+
+
+def end(tx: Writer, user_id: str, name: str) -> bool:
+    """Whether there was an address."""
+    if not feeds.first(tx, user_id=user_id):
+        return False
+    feeds.delete(tx, user_id=user_id)
+    tx.record("feed.revoked", name, f"The calendar address of {name} was revoked.")
+    return True
 
 
 def render(site: Site, secret: str) -> bytes:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from moorage.core.errors import Conflict
+from moorage.core.errors import Conflict, Forbidden, Unauthenticated
 from moorage.core.words import listed
-from moorage.services import keys, naming, secrets, tokens
-from moorage.services.access import Caller, find_project, find_user
+from moorage.services import keys, logins, naming, secrets, tokens
+from moorage.services.access import THE_SERVICE, Caller, find_project, find_user
 from moorage.services.site import SYSTEM, Site
 from moorage.store.identity import ProjectRecord, UserRecord, projects, users
 from moorage.store.identity import tokens as token_rows
@@ -18,6 +18,7 @@ from moorage.store.vms import vms
 from moorage.wire import identity as wire
 
 ADMIN = "admin"
+_ADMIN_ENV = "admin.env"
 
 
 def found_site(site: Site, hand_over: Callable[[str, str], None]) -> None:
@@ -38,7 +39,23 @@ def found_site(site: Site, hand_over: Callable[[str, str], None]) -> None:
         projects.add(tx, project)
         users.add(tx, user)
         tx.record("user.added", ADMIN, "The first administrator was made.", project.id)
-        hand_over(tokens.issue(site, tx, user, "admin.env", None).token, password)
+        hand_over(tokens.issue(site, tx, user, _ADMIN_ENV, None).token, password)
+
+
+def reset_admin(site: Site, hand_over: Callable[[str, str], None]) -> None:
+    """For whoever holds the database. What was lost may have been found, so it stops working."""
+    password = secrets.new_secret()
+    password_hash = secrets.hash_password(password)
+    with site.store.write(SYSTEM) as tx:
+        user = replace(
+            find_user(tx, THE_SERVICE, ADMIN), role="admin", enabled=True, password_hash=password_hash
+        )
+        users.save(tx, user)
+        keys.tell_hosts_of(tx, user.id)
+        tokens.end_sessions(tx, user.id)
+        token_rows.delete(tx, user_id=user.id, note=_ADMIN_ENV)
+        tx.record("user.reset", ADMIN, "The first administrator was reset from the service's machine.")
+        hand_over(tokens.issue(site, tx, user, _ADMIN_ENV, None).token, password)
 
 
 def add_project(site: Site, caller: Caller, order: wire.NewProject) -> wire.Project:
@@ -94,12 +111,18 @@ def add_user(site: Site, caller: Caller, order: wire.NewUser) -> wire.User:
         return _views(tx, [user])[0]
 
 
-def change_user(site: Site, caller: Caller, name: str, change: wire.UserChange) -> wire.User:
+def change_user(
+    site: Site, caller: Caller, name: str, change: wire.UserChange, address: str, token: str | None
+) -> wire.User:
+    """A new password ends the user's sessions, but for `token`, with which it is asked for from `address`."""
+    checked_hash = _prove_old_password(site, caller, name, change, address)
     password_hash = secrets.hash_password(change.password) if change.password else None
     with site.store.write(caller.name) as tx:
         old = find_user(tx, caller, name)
         if old.id != caller.user_id or change.role is not None or change.enabled is not None:
             caller.require_admin("change a role, or another user")
+        if password_hash and old.id == caller.user_id and old.password_hash != checked_hash:
+            raise _old_password("The old password is wrong.")
         enabled = old.enabled if change.enabled is None else change.enabled
         new = replace(
             old,
@@ -115,9 +138,9 @@ def change_user(site: Site, caller: Caller, name: str, change: wire.UserChange) 
         if new.enabled != old.enabled:
             keys.tell_hosts_of(tx, new.id)
         if password_hash:
-            token_rows.delete(tx, user_id=new.id, note=tokens.LOGIN)
+            tokens.end_sessions(tx, new.id, but=token)
         if new != old:
-            what = ", ".join(sorted(change.model_dump(exclude_none=True)))
+            what = ", ".join(sorted(change.model_dump(exclude_none=True, exclude={"old_password"})))
             tx.record(
                 "user.changed",
                 new.name,
@@ -127,6 +150,30 @@ def change_user(site: Site, caller: Caller, name: str, change: wire.UserChange) 
                 enabled=new.enabled,
             )
         return _views(tx, [new])[0]
+
+
+def _prove_old_password(
+    site: Site, caller: Caller, name: str, change: wire.UserChange, address: str
+) -> str | None:
+    """The hash that it matched. A wrong one counts as a failed login, or this would be a way to guess."""
+    with site.store.read() as db:
+        user = find_user(db, caller, name)
+    if not (change.password and user.password_hash and user.id == caller.user_id):
+        return None
+    if change.old_password is None:
+        raise _old_password("To change your own password, give the old one too.")
+    try:
+        return logins.prove(site, user.name, change.old_password, address).password_hash
+    except Unauthenticated:
+        raise _old_password("The old password is wrong.") from None
+
+
+def _old_password(message: str) -> Forbidden:
+    return Forbidden(
+        "user.old_password",
+        message,
+        "If you have forgotten it, ask an administrator to set a new one.",
+    )
 
 
 def show_user(site: Site, caller: Caller, name: str) -> wire.User:

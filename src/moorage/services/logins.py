@@ -28,18 +28,18 @@ class Session:
     project_name: str
 
 
-def log_in(site: Site, login: wire.Login, address: str) -> wire.IssuedToken:
-    user = _prove(site, login.user, login.password, address)
-    return _issue(site, user, LOGIN_VALID_S)
+def log_in(site: Site, login: wire.Login, address: str, kind: wire.TokenKind = "login") -> wire.IssuedToken:
+    user = prove(site, login.user, login.password, address)
+    return _issue(site, user, LOGIN_VALID_S, kind)
 
 
 def by_password(site: Site, name_or_id: str, password: str, address: str) -> Session:
     """OpenStack's clients log in for every command. So a user's logins share a token, and most write nothing."""
-    user = _prove(site, name_or_id, password, address)
+    user = prove(site, name_or_id, password, address)
     shared = _session(site, site.sessions.get(user.id, ""))
     if shared and (shared.expires_at or 0) - site.store.clock() >= SESSION_LEAST_LEFT_S:
         return shared
-    secret = site.sessions[user.id] = _issue(site, user, SESSION_VALID_S).token
+    secret = site.sessions[user.id] = _issue(site, user, SESSION_VALID_S, "openstack").token
     return by_token(site, secret)
 
 
@@ -68,7 +68,7 @@ def visible_projects(site: Site, caller: Caller) -> dict[str, str]:
         return {project.id: project.name for project in access.visible_projects(db, caller)}
 
 
-def _prove(site: Site, name_or_id: str, password: str, address: str) -> UserRecord:
+def prove(site: Site, name_or_id: str, password: str, address: str) -> UserRecord:
     with site.store.read() as db:
         user = users.first(db, name=name_or_id, enabled=True) or users.first(db, id=name_or_id, enabled=True)
         now = db.now
@@ -87,12 +87,12 @@ def _prove(site: Site, name_or_id: str, password: str, address: str) -> UserReco
     return user
 
 
-def _issue(site: Site, user: UserRecord, valid_s: int) -> wire.IssuedToken:
+def _issue(site: Site, user: UserRecord, valid_s: int, kind: wire.TokenKind) -> wire.IssuedToken:
     with site.store.write(user.name) as tx:
         # The password was checked outside the lock, and a change of it must end every login.
         if users.get(tx, user.id).password_hash != user.password_hash:
             raise _wrong_password()
-        return tokens.issue(site, tx, user, tokens.LOGIN, valid_s)
+        return tokens.issue(site, tx, user, "", valid_s, kind)
 
 
 def _session(site: Site, secret: str) -> Session | None:

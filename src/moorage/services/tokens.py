@@ -1,6 +1,6 @@
 """Issuing and revoking tokens."""
 
-from moorage.core.errors import not_found
+from moorage.core.errors import NotFound
 from moorage.services import secrets
 from moorage.services.access import Caller, find_user
 from moorage.services.site import Site
@@ -9,14 +9,13 @@ from moorage.store.rows import Db
 from moorage.store.transactions import Writer
 from moorage.wire import identity as wire
 
-LOGIN = "login"
-"""The note on tokens that a password gave. A change of password revokes them."""
 
-
-def issue(site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | None) -> wire.IssuedToken:
+def issue(
+    site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | None, kind: wire.TokenKind = "token"
+) -> wire.IssuedToken:
     secret = secrets.new_secret()
     token = TokenRecord(
-        site.new_id(), secrets.digest(secret), user.id, note, tx.now, valid_s and tx.now + valid_s
+        site.new_id(), secrets.digest(secret), user.id, note, tx.now, valid_s and tx.now + valid_s, kind
     )
     forget_expired_tokens(tx, user.id, tx.now)
     tokens.add(tx, token)
@@ -29,19 +28,19 @@ def issue(site: Site, tx: Writer, user: UserRecord, note: str, valid_s: int | No
 def log_out(site: Site, caller: Caller, secret: str) -> None:
     with site.store.write(caller.name) as tx:
         if token := tokens.first(tx, secret_hash=secrets.digest(secret)):
-            _revoke(tx, token)
+            end(tx, token)
 
 
 def add(site: Site, caller: Caller, order: wire.NewToken) -> wire.IssuedToken:
     with site.store.write(caller.name) as tx:
-        return issue(site, tx, _holder(tx, caller, order.user), order.note, order.valid_s)
+        return issue(site, tx, holder(tx, caller, order.user), order.note, order.valid_s)
 
 
 def list_tokens(
     site: Site, caller: Caller, user: str | None, limit: int, after: str | None
 ) -> list[wire.Token]:
     with site.store.read() as db:
-        only = {} if caller.is_admin and user is None else {"user_id": _holder(db, caller, user).id}
+        only = {} if caller.is_admin and user is None else {"user_id": holder(db, caller, user).id}
         found = tokens.page(db, limit, after, **only)
         holders = users.by_key(db, [token.user_id for token in found])
     return [_view(token, holders[token.user_id]) for token in found]
@@ -51,11 +50,18 @@ def revoke(site: Site, caller: Caller, token_id: str) -> None:
     with site.store.write(caller.name) as tx:
         token = tokens.first(tx, id=token_id)
         if token is None or not (caller.is_admin or token.user_id == caller.user_id):
-            raise not_found("token", token_id)
-        _revoke(tx, token)
+            raise unknown("token")
+        end(tx, token)
 
 
-def _revoke(tx: Writer, token: TokenRecord) -> None:
+def end_sessions(tx: Writer, user_id: str, but: str | None = None) -> None:
+    """All that the user's password opened, but the one whose secret is given."""
+    kept = but and secrets.digest(but)
+    ended = [t.id for t in tokens.find(tx, user_id=user_id) if t.kind != "token" and t.secret_hash != kept]
+    tokens.delete(tx, id=ended)
+
+
+def end(tx: Writer, token: TokenRecord) -> None:
     user = users.get(tx, token.user_id)
     tokens.delete(tx, id=token.id)
     tx.record(
@@ -63,13 +69,23 @@ def _revoke(tx: Writer, token: TokenRecord) -> None:
     )
 
 
-def _holder(db: Db, caller: Caller, name: str | None) -> UserRecord:
+def unknown(noun: str) -> NotFound:
+    """What was given is not quoted, as it may be the secret and not its id."""
+    return NotFound(f"{noun}.not_found", f"No {noun} has that id.", f"`moorage {noun} list` shows the ids.")
+
+
+def holder(db: Db, caller: Caller, name: str | None) -> UserRecord:
     if name not in (None, caller.name, caller.user_id):
-        caller.require_admin("handle another user's tokens")
+        caller.require_admin("handle another user's credentials")
     return find_user(db, caller, name or caller.user_id)
 
 
 def _view(token: TokenRecord, user: UserRecord) -> wire.Token:
     return wire.Token(
-        id=token.id, user=user.name, note=token.note, created_at=token.created_at, expires_at=token.expires_at
+        id=token.id,
+        kind=token.kind,
+        user=user.name,
+        note=token.note,
+        created_at=token.created_at,
+        expires_at=token.expires_at,
     )

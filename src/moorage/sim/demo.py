@@ -142,7 +142,7 @@ def _as_member(admin: Connection, project: str) -> Connection:
     with suppress(Conflict):
         admin.send("POST", path("users"), NewUser(name=user, project=project))
     issued = admin.call("POST", path("tokens"), NewToken(user=user, valid_s=MINUTE), IssuedToken)
-    return Connection(admin.url, issued.token)
+    return Connection(admin.url, issued.token, fingerprint=admin.fingerprint)
 
 
 def _declare(service: Connection) -> None:

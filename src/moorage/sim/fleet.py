@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import httpx2
-
 from moorage.agent import folder
 from moorage.agent.enrolment import check_host_name, joined_to
 from moorage.client.connection import Connection, path
 from moorage.core.topology import Machine
 from moorage.sim.host import SimulatedHost
-from moorage.wire.agent import POLL_SECONDS, JoinToken
+from moorage.wire.agent import JoinToken
 from moorage.wire.hosts import Invitation, Mode, NewInvitation
 
 LOOK_EVERY_SECONDS = 30
@@ -28,7 +26,9 @@ def newcomers(names: Sequence[str], data: Path) -> list[str]:
 def invite(admin: Connection, mode: Mode, uses: int) -> JoinToken:
     """A token for hosts in this process, which reach the service where the administrator does."""
     reply = admin.call("POST", path("invitations"), NewInvitation(mode=mode, uses=uses), Invitation)
-    return JoinToken.decode(reply.token).model_copy(update={"url": admin.url})
+    return JoinToken.decode(reply.token).model_copy(
+        update={"url": admin.url, "fingerprint": admin.fingerprint}
+    )
 
 
 @contextmanager
@@ -48,8 +48,6 @@ def running_fleet(
     """
     homes = {name: data / check_host_name(name) for name in names}
     _allow_many_files()
-    # Loading the trusted certificates would otherwise be most of what a host costs.
-    trust = httpx2.create_ssl_context()
     hosts = []
     with ExitStack() as stack:
         for home in homes.values():
@@ -59,9 +57,8 @@ def running_fleet(
         for name, home in homes.items():
             if stop.is_set():
                 break
-            http = httpx2.Client(verify=trust, timeout=3 * POLL_SECONDS)
-            needed = token if token and token.url != joined_to(home) else None
-            hosts.append(SimulatedHost(name, machine, home, needed, http=http, pins=pins))
+            needed = token if token and (token.url, token.fingerprint) != joined_to(home) else None
+            hosts.append(SimulatedHost(name, machine, home, needed, pins=pins))
             thread = threading.Thread(
                 target=hosts[-1].agent.run, args=(stop, LOOK_EVERY_SECONDS), daemon=True
             )

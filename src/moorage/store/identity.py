@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from moorage.core.clock import Instant
 from moorage.core.host import Mode
 from moorage.store.rows import Choice, Db, Rows, metadata, serial
-from moorage.wire.identity import Role
+from moorage.wire.identity import Role, TokenKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class TokenRecord:
     note: str
     created_at: Instant
     expires_at: Instant | None
+    kind: TokenKind = "token"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,7 @@ tokens = Rows(
         sa.Column("note", sa.Text, nullable=False),
         sa.Column("created_at", sa.BigInteger, nullable=False),
         sa.Column("expires_at", sa.BigInteger),
+        sa.Column("kind", sa.Text, nullable=False),
     ),
 )
 

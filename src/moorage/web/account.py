@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from moorage.core.errors import not_found
 from moorage.core.sizes import parse_length_s
 from moorage.services import feeds, identity, keys, tokens
-from moorage.web import credentials, forms
+from moorage.web import cookies, credentials, forms
 from moorage.web.visit import Looking, Submitting, UserVisit, see
 from moorage.wire.identity import NewToken, UserChange
 from moorage.wire.keys import NewKey
@@ -57,7 +57,7 @@ def download(visit: Submitting, name: str) -> Response:
         raise not_found("file", name)
     token = tokens.add(visit.site, visit.caller, NewToken(note=name))
     headers = {"content-disposition": f'attachment; filename="{name}"'}
-    text = credentials.FILES[name](visit.base_url, token)
+    text = credentials.FILES[name](visit.base_url, token, visit.site.fingerprint)
     return Response(text, headers=headers, media_type="application/octet-stream")
 
 
@@ -76,9 +76,13 @@ def revoke_feed(visit: Submitting) -> Response:
 @router.post("/password")
 def set_password(visit: Submitting) -> Response:
     def change() -> Response:
-        order = forms.parse(UserChange, password=visit.form.get("password", ""))
-        identity.change_user(visit.site, visit.caller, visit.caller.user_id, order)
-        return see("login", done="password_set")
+        form, client, cookie = visit.form, visit.request.client, cookies.read(visit.request)
+        order = forms.parse(
+            UserChange, password=form.get("password", ""), old_password=form.get("old_password")
+        )
+        address, token = client.host if client else "", cookie.secret if cookie else None
+        identity.change_user(visit.site, visit.caller, visit.caller.user_id, order, address, token)
+        return see("account", done="password_set")
 
     return visit.attempt(change, _page)
 
@@ -91,6 +95,7 @@ def _page(visit: UserVisit, new_token: str | None = None, feed_url: str | None =
         user=identity.show_user(site, caller, caller.user_id),
         keys=keys.list_keys(site, caller),
         tokens=tokens.list_tokens(site, caller, caller.user_id, MOST_TOKENS, None),
+        fingerprint=site.fingerprint,
         new_token=new_token,
         feed_url=feed_url,
     )

@@ -59,7 +59,7 @@ def log_out(visit: Submitting) -> Response:
 def _by_password(visit: Visit) -> Cookie:
     login = forms.parse(Login, user=visit.form.get("user"), password=visit.form.get("password"))
     client = visit.request.client
-    return Cookie("password", logins.log_in(visit.site, login, client.host if client else "").token)
+    return Cookie("password", logins.log_in(visit.site, login, client.host if client else "", "web").token)
 
 
 def _by_token(visit: Visit) -> Cookie:

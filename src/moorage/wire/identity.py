@@ -7,6 +7,8 @@ from pydantic import Field
 from moorage.wire.base import Line, Name, Order, Reply, Seconds, Time
 
 Role = Literal["admin", "member", "reader"]
+TokenKind = Literal["token", "login", "web", "openstack"]
+"""A `token` was asked for as one. The others are sessions, which a password opened."""
 Password = Annotated[str, Field(min_length=8, max_length=1024)]
 
 
@@ -32,6 +34,8 @@ class UserChange(Order):
 
     role: Role | None = None
     password: Password | None = None
+    old_password: Annotated[str, Field(max_length=1024)] | None = None
+    """Needed to change one's own, if there is one."""
     enabled: bool | None = None
 
 
@@ -52,6 +56,7 @@ class NewToken(Order):
 
 class Token(Reply):
     id: str
+    kind: TokenKind
     user: str
     note: str
     created_at: Time
@@ -61,6 +66,18 @@ class Token(Reply):
 class IssuedToken(Token):
     token: str
     """Shown once: only its hash is stored."""
+
+
+class Credential(Reply):
+    """Anything that opens the service now, without its secret."""
+
+    id: str
+    kind: TokenKind | Literal["password", "calendar", "join", "host"]
+    holder: str | None
+    """A user or a host. A join token has none."""
+    note: str = ""
+    created_at: Time | None = None
+    expires_at: Time | None = None
 
 
 class Login(Order):

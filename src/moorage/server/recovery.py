@@ -1,0 +1,28 @@
+"""A way back in for whoever has the service's machine."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from moorage.core.errors import Invalid
+from moorage.server import admin_env
+from moorage.server.settings import Settings
+from moorage.services import identity
+from moorage.services.site import Site
+from moorage.store.database import Store
+
+
+def reset_admin(settings: Settings) -> Path:
+    """Gives the new `admin.env`."""
+    folder = settings.data
+    url = admin_env.recall(folder, admin_env.URL)
+    if url is None or not (settings.database or settings.sqlite_file.exists()):
+        raise Invalid(
+            "settings.no_site",
+            f"No service has run on {folder} with this database.",
+            "Give the --config, or the --data and --database, that `moorage serve` has.",
+        )
+    with closing(Store(settings.database_url)) as store:
+        site = Site(store, folder, url, authority=admin_env.recall(folder, admin_env.AUTHORITY))
+        identity.reset_admin(site, partial(admin_env.write, site))
+    return folder / admin_env.NAME
