@@ -96,25 +96,30 @@ bindings = Rows(
 _c = claims.table.c
 _TO_START = sa.and_(_c.state == ClaimState.BOOKED, _c.purpose.in_([Purpose.LEASE, Purpose.VM]))
 _TO_END = _c.state == ClaimState.HELD
+_NOW = sa.bindparam("now", type_=sa.BigInteger)
+
+# The timetable runs these after each write, and building a statement costs more than running it.
+_HOSTS_DUE = sa.union(
+    sa.select(_c.host_id).where(_TO_START, _c.start <= _NOW),
+    sa.select(_c.host_id).where(_TO_END, _c.end <= _NOW),
+)
+_NEXT_DUE = sa.select(
+    sa.select(sa.func.min(_c.start)).where(_TO_START, _c.start > _NOW).scalar_subquery(),
+    sa.select(sa.func.min(_c.end)).where(_TO_END, _c.end > _NOW).scalar_subquery(),
+)
+_IN_TROUBLE = sa.select(_c.host_id).where(_c.state.in_(LIVE), _c.trouble.is_not(None)).distinct()
 
 
 def hosts_due(db: Db, now: Instant) -> list[int]:
-    query = sa.union(
-        sa.select(_c.host_id).where(_TO_START, _c.start <= now),
-        sa.select(_c.host_id).where(_TO_END, _c.end <= now),
-    )
-    return sorted(db.connection.scalars(query))
+    return sorted(db.connection.scalars(_HOSTS_DUE, {"now": now}))
 
 
 def next_due(db: Db, now: Instant) -> Instant | None:
-    starts = db.connection.scalar(sa.select(sa.func.min(_c.start)).where(_TO_START, _c.start > now))
-    ends = db.connection.scalar(sa.select(sa.func.min(_c.end)).where(_TO_END, _c.end > now))
-    return min(filter(None, (starts, ends)), default=None)
+    return min(filter(None, db.connection.execute(_NEXT_DUE, {"now": now}).one()), default=None)
 
 
 def hosts_in_trouble(db: Db) -> list[int]:
-    query = sa.select(_c.host_id).where(_c.state.in_(LIVE), _c.trouble.is_not(None)).distinct()
-    return sorted(db.connection.scalars(query))
+    return sorted(db.connection.scalars(_IN_TROUBLE))
 
 
 def overlapping(db: Db, window: Window, project_id: str | None = None) -> list[Claim]:

@@ -37,9 +37,11 @@ events = Rows(
     ),
 )
 
+_APPEND = events.table.insert()
+
 
 def append(db: Db, values: Mapping[str, object]) -> None:
-    db.connection.execute(events.table.insert(), values)
+    db.connection.execute(_APPEND, values)
 
 
 def latest(db: Db, limit: int, before: int | None, kind: str | None, **equal: object) -> list[EventRecord]:

@@ -126,5 +126,9 @@ def next_host_id(db: Db) -> int:
     return (db.connection.scalar(sa.select(sa.func.max(hosts.table.c.id))) or 0) + 1
 
 
+_CHANGED = hosts.select.where(hosts.table.c.revision > sa.bindparam("since"))
+
+
 def changed_since(db: Db, revision: int) -> list[HostRecord]:
-    return hosts.fetch(db, hosts.select.where(hosts.table.c.revision > revision).order_by(hosts.table.c.id))
+    """Sorted here, as SQLite would rather scan the table in order than use the index."""
+    return sorted(hosts.fetch(db, _CHANGED, {"since": revision}), key=lambda record: record.id)

@@ -76,10 +76,11 @@ reservations = Rows(
     ),
 )
 
+_c = leases.table.c
+_TO_START = leases.select.where(_c.state == LeaseState.PENDING, _c.start <= sa.bindparam("now"))
+_TO_END = leases.select.where(_c.state == LeaseState.ACTIVE, _c.end <= sa.bindparam("now"))
+
 
 def due(db: Db, now: Instant) -> list[LeaseRecord]:
     """Those whose state the clock has overtaken."""
-    c = leases.table.c
-    to_start = leases.select.where(c.state == LeaseState.PENDING, c.start <= now)
-    to_end = leases.select.where(c.state == LeaseState.ACTIVE, c.end <= now)
-    return leases.fetch(db, to_end) + leases.fetch(db, to_start)
+    return leases.fetch(db, _TO_END, {"now": now}) + leases.fetch(db, _TO_START, {"now": now})

@@ -1,6 +1,7 @@
 """What Blazar's API keeps beside a lease and its reservations, and the queries that list many at once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from moorage.core.clock import HOUR
 from moorage.core.orders import Order
 from moorage.store.claims import claims
 from moorage.store.leases import LeaseState, leases, reservations
-from moorage.store.rows import Db, Json, Rows, metadata
+from moorage.store.rows import Db, Form, Json, Rows, form_of, metadata, tests_of
 
 DEFAULT_WARNING_S = HOUR
 
@@ -75,6 +76,41 @@ orders = Rows(
 _lease, _reservation, _claim = leases.table.c, reservations.table.c, claims.table.c
 _listing, _order = listings.table.c, orders.table.c
 _SEATS = sa.join(claims.table, leases.table)
+_IS_SEAT = _claim.purpose == Purpose.LEASE
+_GIVEN_UP = sa.and_(
+    _lease.state == LeaseState.ACTIVE, _claim.state == ClaimState.RELEASED, _claim.start < _claim.end
+)
+
+_LISTED = (
+    leases.select.add_columns(sa.func.coalesce(_listing.warning_s, DEFAULT_WARNING_S))
+    .outerjoin(listings.table)
+    .where(_listing.deleted.is_not(True))
+    .order_by(_lease.seq)
+)
+_ORDERED = (
+    reservations.select.add_columns(_order.terms)
+    .join(leases.table)
+    .outerjoin(orders.table)
+    .order_by(_reservation.seq)
+)
+_UNORDERED = (
+    sa.select(_claim.reservation_id, _claim.amounts, _claim.promise)
+    .select_from(_SEATS)
+    .where(_IS_SEAT, ~_claim.exclusive, ~sa.exists().where(_order.reservation_id == _claim.reservation_id))
+    .order_by(_claim.seq)
+)
+_EVENTFUL = (
+    sa.select(_claim.reservation_id, _claim.trouble, _claim.end - _claim.start)
+    .select_from(_SEATS)
+    .where(_IS_SEAT, sa.or_(_claim.trouble.is_not(None), _GIVEN_UP))
+)
+_UNSTARTED = (
+    sa.select(_lease.id)
+    .select_from(_SEATS)
+    .where(_lease.state == LeaseState.ENDED, _IS_SEAT)
+    .group_by(_lease.id)
+    .having(sa.func.max(_claim.end - _claim.start) == 0)
+)
 
 Only = Mapping[str, Any]
 """Conditions on the lease's columns, as `Rows.find` takes them."""
@@ -90,47 +126,36 @@ def put_order(db: Db, reservation_id: str, order: Order) -> None:
     orders.add(db, OrderRecord(reservation_id, order))
 
 
-def listed_leases(db: Db, only: Only) -> Iterable[Sequence[Any]]:
+def listed_leases(db: Db, only: Only) -> Sequence[Sequence[Any]]:
     """The fields of each `LeaseRecord` that is not deleted, then its warning."""
-    query = leases.select.add_columns(sa.func.coalesce(_listing.warning_s, DEFAULT_WARNING_S))
-    query = query.outerjoin(listings.table).where(_listing.deleted.is_not(True), *_where(only))
-    return db.connection.execute(query.order_by(_lease.seq))
+    return _run(db, _LISTED, only)
 
 
-def ordered_reservations(db: Db, only: Only) -> Iterable[Sequence[Any]]:
+def ordered_reservations(db: Db, only: Only) -> Sequence[Sequence[Any]]:
     """The fields of each `ReservationRecord`, then its order if it has one."""
-    query = reservations.select.add_columns(_order.terms).join(leases.table).outerjoin(orders.table)
-    return db.connection.execute(query.where(*_where(only)).order_by(_reservation.seq))
+    return _run(db, _ORDERED, only)
 
 
-def unordered_shares(db: Db, only: Only) -> Iterable[Sequence[Any]]:
+def unordered_shares(db: Db, only: Only) -> Sequence[Sequence[Any]]:
     """Reservation, amounts and promise of each seat on part of a host whose reservation has no order."""
-    ordered = sa.exists().where(_order.reservation_id == _claim.reservation_id)
-    query = sa.select(_claim.reservation_id, _claim.amounts, _claim.promise).select_from(_SEATS)
-    query = query.where(_claim.purpose == Purpose.LEASE, ~_claim.exclusive, ~ordered, *_where(only))
-    return db.connection.execute(query.order_by(_claim.seq))
+    return _run(db, _UNORDERED, only)
 
 
-def eventful_seats(db: Db, only: Only) -> Iterable[Sequence[Any]]:
+def eventful_seats(db: Db, only: Only) -> Sequence[Sequence[Any]]:
     """Reservation, trouble and length of each seat that is in trouble, or that an active lease has given up."""
-    given_up = sa.and_(
-        _lease.state == LeaseState.ACTIVE, _claim.state == ClaimState.RELEASED, _claim.start < _claim.end
-    )
-    query = sa.select(_claim.reservation_id, _claim.trouble, _claim.end - _claim.start).select_from(_SEATS)
-    eventful = sa.or_(_claim.trouble.is_not(None), given_up)
-    return db.connection.execute(query.where(_claim.purpose == Purpose.LEASE, eventful, *_where(only)))
+    return _run(db, _EVENTFUL, only)
 
 
 def unstarted_leases(db: Db, only: Only) -> set[str]:
     """Those that are over, and of whose seats none was ever held."""
-    query = sa.select(_lease.id).select_from(_SEATS)
-    query = query.where(_lease.state == LeaseState.ENDED, _claim.purpose == Purpose.LEASE, *_where(only))
-    unheld = sa.func.max(_claim.end - _claim.start) == 0
-    return set(db.connection.scalars(query.group_by(_lease.id).having(unheld)))
+    return {lease_id for (lease_id,) in _run(db, _UNSTARTED, only)}
 
 
-def _where(only: Only) -> list[sa.ColumnElement[bool]]:
-    return [
-        _lease[name].in_(value) if isinstance(value, tuple) else _lease[name] == value
-        for name, value in only.items()
-    ]
+def _run(db: Db, query: sa.Select[Any], only: Only) -> Sequence[Sequence[Any]]:
+    form, values = form_of(only)
+    return db.connection.execute(_narrowed(query, form), values).all()
+
+
+@functools.cache
+def _narrowed(query: sa.Select[Any], form: Form) -> sa.Select[Any]:
+    return query.where(*tests_of(leases.table, form))

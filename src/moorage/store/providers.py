@@ -1,7 +1,7 @@
 """What was written through the Placement API: providers, consumers, allocations and custom names."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -129,7 +129,6 @@ _USAGE = (
     .where(_a.provider.in_(sa.select(_p.uuid).where(_p.revision > sa.bindparam("since"))))
     .group_by(_a.provider, _a.resource_class)
 )
-_CONSUMERS = consumers.select.where(consumers.table.c.uuid.in_(sa.bindparam("uuids", expanding=True)))
 _STAMP = providers.table.update().where(_p.uuid == sa.bindparam("key"))
 
 
@@ -145,10 +144,6 @@ def usage_since(db: Db, revision: int) -> Mapping[str, dict[str, int]]:
     for provider, resource_class, amount in db.connection.execute(_USAGE, {"since": revision}):
         used[provider][resource_class] = int(amount)
     return used
-
-
-def consumers_named(db: Db, uuids: Collection[str]) -> list[ConsumerRecord]:
-    return [ConsumerRecord(*row) for row in db.connection.execute(_CONSUMERS, {"uuids": list(uuids)})]
 
 
 def stamp(db: Db, generations: Mapping[str, int], revision: int) -> None:

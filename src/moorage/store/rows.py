@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -20,6 +20,11 @@ metadata = sa.MetaData(
     }
 )
 
+Test = Literal["equal", "among", "null"]
+Form = tuple[tuple[str, Test], ...]
+"""Conditions without their values: the columns that are tested, and how."""
+
+_MANY = (list, set, frozenset, tuple)
 _MOST_PARAMETERS = 10_000
 
 
@@ -71,7 +76,10 @@ class Choice(sa.TypeDecorator[StrEnum]):
 
 
 class Rows(Generic[T]):
-    """Keyword conditions test equality, or membership when the value is a list, set or tuple."""
+    """Keyword conditions test equality, or membership when the value is a list, set or tuple.
+
+    Building a statement costs several times more than running it, so each form of one is built once.
+    """
 
     def __init__(self, record: type[T], table: sa.Table, key: str = "id") -> None:
         self.record: Callable[..., T] = record
@@ -79,25 +87,32 @@ class Rows(Generic[T]):
         self._fields = [field.name for field in dataclasses.fields(record)]  # type: ignore[arg-type]
         self.select = sa.select(*(table.c[name] for name in self._fields))
         self._order = list(table.primary_key)
+        self._insert = table.insert()
+        self._finding = functools.cache(lambda form: self._narrowed(self.select, form).order_by(*self._order))
+        self._first = functools.cache(lambda form: self._finding(form).limit(1))
+        self._updating = functools.cache(lambda form: self._narrowed(table.update(), form))
+        self._deleting = functools.cache(lambda form: self._narrowed(table.delete(), form))
 
-    def fetch(self, db: Db, query: sa.Select[Any]) -> list[T]:
-        return [self.record(*row) for row in db.connection.execute(query)]
+    def fetch(self, db: Db, query: sa.Select[Any], values: Mapping[str, object] | None = None) -> list[T]:
+        return [self.record(*row) for row in db.connection.execute(query, values).all()]
 
     def find(self, db: Db, **conditions: object) -> list[T]:
         """In the order of the primary key; with a very long list of values, within each part of it."""
-        for name, values in conditions.items():
-            if _is_many(values) and len(many := list(values)) > _MOST_PARAMETERS:  # type: ignore[call-overload]
+        form, values = form_of(conditions)
+        for name, test in form:
+            if test == "among" and not 0 < len(many := values[_bound(name)]) <= _MOST_PARAMETERS:
                 parts = (many[i : i + _MOST_PARAMETERS] for i in range(0, len(many), _MOST_PARAMETERS))
                 return [record for part in parts for record in self.find(db, **{**conditions, name: part})]
-        return self.fetch(db, self.select.where(*self._where(conditions)).order_by(*self._order))
+        return self.fetch(db, self._finding(form), values)
 
     def first(self, db: Db, **conditions: object) -> T | None:
-        found = self.fetch(db, self.select.where(*self._where(conditions)).order_by(*self._order).limit(1))
+        form, values = form_of(conditions)
+        found = self.fetch(db, self._first(form), values)
         return found[0] if found else None
 
     def get(self, db: Db, key: object) -> T:
         """For a key that another row vouches for."""
-        (record,) = self.fetch(db, self.select.where(self.table.c[self.key] == key))
+        (record,) = self.find(db, **{self.key: key})
         return record
 
     def by_key(self, db: Db, keys: Collection[object]) -> dict[Any, T]:
@@ -119,31 +134,62 @@ class Rows(Generic[T]):
 
     def add(self, db: Db, *records: T) -> None:
         if records:
-            db.connection.execute(self.table.insert(), [self._values(record) for record in records])
+            db.connection.execute(self._insert, [self._values(record) for record in records])
 
     def save(self, db: Db, *records: T) -> None:
         if records:
-            update = self.table.update().where(self.table.c[self.key] == sa.bindparam("_key"))
-            db.connection.execute(
-                update, [{**self._values(r), "_key": getattr(r, self.key)} for r in records]
-            )
+            rows = [{**self._values(r), _bound(self.key): getattr(r, self.key)} for r in records]
+            db.connection.execute(self._updating(((self.key, "equal"),)), rows)
 
-    def update(self, db: Db, keys: Sequence[object], **values: object) -> None:
-        db.connection.execute(self.table.update().where(self.table.c[self.key].in_(keys)).values(**values))
+    def update(self, db: Db, keys: Sequence[object], **changes: object) -> None:
+        form, values = form_of({self.key: list(keys)})
+        db.connection.execute(self._updating(form), values | changes)
 
     def delete(self, db: Db, **conditions: object) -> None:
-        db.connection.execute(self.table.delete().where(*self._where(conditions)))
+        form, values = form_of(conditions)
+        db.connection.execute(self._deleting(form), values)
 
     def _values(self, record: T) -> dict[str, object]:
         return {name: getattr(record, name) for name in self._fields}
 
+    def _narrowed(self, statement: Any, form: Form) -> Any:
+        return statement.where(*tests_of(self.table, form))
+
     def _where(self, conditions: dict[str, Any]) -> list[sa.ColumnElement[bool]]:
         columns = self.table.c
         return [
-            columns[name].in_(value) if _is_many(value) else columns[name] == value
+            columns[name].in_(value) if isinstance(value, _MANY) else columns[name] == value
             for name, value in conditions.items()
         ]
 
 
-def _is_many(value: object) -> bool:
-    return isinstance(value, list | set | frozenset | tuple)
+def form_of(conditions: Mapping[str, Any]) -> tuple[Form, dict[str, Any]]:
+    """Parts conditions into what a statement is built from, and the values that it is run with."""
+    form: list[tuple[str, Test]] = []
+    values = {}
+    for name, value in conditions.items():
+        if value is None:
+            form.append((name, "null"))
+        elif not isinstance(value, _MANY):
+            form.append((name, "equal"))
+            values[_bound(name)] = value
+        elif len(value) == 1:  # The text of `IN` is written anew at each run.
+            form.append((name, "equal"))
+            (values[_bound(name)],) = value
+        else:
+            form.append((name, "among"))
+            values[_bound(name)] = list(value)
+    return tuple(form), values
+
+
+def tests_of(table: sa.Table, form: Form) -> Iterator[sa.ColumnElement[bool]]:
+    for name, test in form:
+        if test == "among":
+            yield table.c[name].in_(sa.bindparam(_bound(name), expanding=True))
+        else:
+            yield table.c[name] == (None if test == "null" else sa.bindparam(_bound(name)))
+
+
+def _bound(name: str) -> str:
+    """An update takes the column's own name for its new value."""
+    return f"where_{name}"

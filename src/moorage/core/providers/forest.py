@@ -1,11 +1,14 @@
 """Every provider, in trees. A change makes a new forest that shares all untouched trees with the old one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from moorage.core.providers.model import SHARES, Consumer, Provider
+
+V = TypeVar("V")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,10 @@ class Tree:
     @property
     def root(self) -> Provider:
         return self.providers[0]
+
+    @cached_property
+    def by_uuid(self) -> Mapping[str, Provider]:
+        return {provider.uuid: provider for provider in self.providers}
 
     @cached_property
     def holders(self) -> Mapping[str, Consumer]:
@@ -63,13 +70,18 @@ class Tree:
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    trees: dict[str, Tree] = field(default_factory=dict)
+    trees: Mapping[str, Tree] = field(default_factory=dict)
     """By the UUID of the root."""
-    providers: dict[str, Provider] = field(default_factory=dict)
-    root_of: dict[str, str] = field(default_factory=dict)
-    names: dict[str, str] = field(default_factory=dict)
+    holding: Mapping[str, Tree] = field(default_factory=dict)
+    """Those of the trees that have holders."""
+    root_of: Mapping[str, str] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
     orphans: frozenset[str] = frozenset()
     """Their parent was a host or card that is gone. They are roots until it comes back."""
+
+    @cached_property
+    def providers(self) -> Mapping[str, Provider]:
+        return _Providers(self.trees, self.root_of)
 
     def tree_of(self, uuid: str) -> Tree:
         return self.trees[self.root_of[uuid]]
@@ -93,19 +105,42 @@ class Forest:
         before = {provider.uuid: provider for root in felled for provider in self.trees[root].providers}
         after = {uuid: provider for uuid, provider in {**before, **changed}.items() if provider}
         grown = {tree.root.uuid: tree for tree in _grow(after)}
+        roots = {provider.uuid: root for root, tree in grown.items() for provider in tree.providers}
+        old_names = (p.name for p in before.values() if self.names.get(p.name) == p.uuid)
+        return Forest(
+            _replaced(self.trees, felled, grown),
+            _replaced(self.holding, felled, {root: tree for root, tree in grown.items() if tree.holders}),
+            _replaced(self.root_of, before, {uuid: roots[uuid] for uuid in after}),
+            _replaced(self.names, old_names, {provider.name: uuid for uuid, provider in after.items()}),
+            frozenset(root for root, tree in grown.items() if tree.root.parent),
+        )
 
-        trees, providers = self.trees | grown, self.providers | after
-        root_of = self.root_of | {p.uuid: root for root, tree in grown.items() for p in tree.providers}
-        names = self.names | {provider.name: uuid for uuid, provider in after.items()}
-        for root in felled.keys() - grown.keys():
-            del trees[root]
-        for uuid, old in before.items():
-            if uuid not in after:
-                del providers[uuid], root_of[uuid]
-            if names.get(old.name) == uuid and (uuid not in after or after[uuid].name != old.name):
-                del names[old.name]
-        orphans = frozenset(root for root, tree in grown.items() if tree.root.parent)
-        return Forest(trees, providers, root_of, names, orphans)
+
+class _Providers(Mapping[str, Provider]):
+    """A view, as a dictionary of all providers would have to be copied for each allocation."""
+
+    def __init__(self, trees: Mapping[str, Tree], root_of: Mapping[str, str]) -> None:
+        self._trees, self._root_of = trees, root_of
+
+    def __getitem__(self, uuid: str) -> Provider:
+        return self._trees[self._root_of[uuid]].by_uuid[uuid]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._root_of)
+
+    def __len__(self) -> int:
+        return len(self._root_of)
+
+
+def _replaced(whole: Mapping[str, V], old: Iterable[str], new: Mapping[str, V]) -> Mapping[str, V]:
+    """With the entries `new` in place of the keys `old`. It is copied only if that changes it."""
+    gone = [key for key in old if key in whole and key not in new]
+    if not gone and new.items() <= whole.items():
+        return whole
+    copy = {**whole, **new}
+    for key in gone:
+        del copy[key]
+    return copy
 
 
 def _grow(providers: Mapping[str, Provider]) -> Iterator[Tree]:

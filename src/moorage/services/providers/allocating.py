@@ -13,7 +13,7 @@ from moorage.services.providers.editing import Edit, editing, stale
 from moorage.services.providers.inventories import restock
 from moorage.services.providers.vocabulary import require_known
 from moorage.services.site import Site
-from moorage.store.providers import AllocationRecord, ConsumerRecord, allocations, consumers, consumers_named
+from moorage.store.providers import AllocationRecord, ConsumerRecord, allocations, consumers
 
 
 def allocate(site: Site, caller: Caller, orders: Sequence[Order]) -> None:
@@ -49,7 +49,7 @@ def reshape(
 def _carry_out(edit: Edit, orders: Sequence[Order], *, advance: bool = True) -> bool:
     """Whether any of the consumers held something before."""
     tx = edit.tx
-    known = {record.uuid: record for record in consumers_named(tx, [order.consumer for order in orders])}
+    known = consumers.by_key(tx, [order.consumer for order in orders])
     held = held_by(tx, known)
     before = {uuid: shown(edit.forest, known[uuid], held[uuid]) for uuid in held}
     for order in orders:
@@ -75,7 +75,7 @@ def _carry_out(edit: Edit, orders: Sequence[Order], *, advance: bool = True) -> 
 
 def _require_sound(edit: Edit, order: Order, record: ConsumerRecord | None) -> None:
     generation = record.generation if record else None
-    if record is None and any(order.consumer in tree.holders for tree in edit.forest.trees.values()):
+    if record is None and any(order.consumer in tree.holders for tree in edit.forest.holding.values()):
         raise Conflict(
             "allocation.native",
             f"Consumer {order.consumer} is a lease or VM of Moorage's own.",

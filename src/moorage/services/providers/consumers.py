@@ -18,7 +18,7 @@ def show_consumer(site: Site, caller: Caller, uuid: str) -> tuple[Forest, Consum
     caller.require_admin("read allocations")
     with site.store.read() as db:
         forest = forest_of(site, db)
-        parts = (tree.holders[uuid] for tree in forest.trees.values() if uuid in tree.holders)
+        parts = (tree.holders[uuid] for tree in forest.holding.values() if uuid in tree.holders)
         found = _filled(db, forest, consumers.find(db, uuid=uuid)) or _joined(parts)
     return forest, found[0] if found else None
 
@@ -42,7 +42,7 @@ def consumers_of_project(site: Site, caller: Caller, project_id: str, user_id: s
         )
     with site.store.read() as db:
         forest = forest_of(site, db)
-        parts = (part for tree in forest.trees.values() for part in tree.holders.values())
+        parts = (part for tree in forest.holding.values() for part in tree.holders.values())
         found = _filled(db, forest, consumers.find(db, project_id=project_id))
         found += _joined(part for part in parts if part.project_id == project_id)
     return [consumer for consumer in found if consumer.allocations and user_id in (None, consumer.user_id)]
