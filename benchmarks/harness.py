@@ -44,6 +44,7 @@ class Server:
     pid: int
     env: Mapping[str, str] = field(default_factory=dict)
     """What its command-line clients need."""
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     def call(
         self, method: str, path: str, body: object = None, expect: Collection[int] = range(200, 300)
@@ -55,6 +56,7 @@ class Server:
             "X-Auth-Token": self.token,
             "Accept": "application/json",
             "Content-Type": "application/json",
+            **self.headers,
         }
         with closing(http.client.HTTPConnection(url.netloc, timeout=600)) as connection:
             connection.request(method, url.path + path, None if body is None else json.dumps(body), headers)
@@ -75,8 +77,9 @@ class Server:
 class Meter:
     """Each `with` is one operation. Whatever else the server does meanwhile is charged to it too."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, batch: int = 1) -> None:
+        """With `batch`, each `with` is that many, so that what the server does between replies is counted."""
+        self._server, self._batch = server, batch
         self._runs = 0
         self._cpu_s = self._wall_s = 0.0
 
@@ -87,7 +90,7 @@ class Meter:
     def __exit__(self, *_: object) -> None:
         self._wall_s += time.perf_counter()
         self._cpu_s += self._server.cpu_s()
-        self._runs += 1
+        self._runs += self._batch
 
     @property
     def cost(self) -> Cost:

@@ -36,6 +36,12 @@ def run(program, *arguments, env=None):
 @contextmanager
 def real_placement(folder, env=None):
     """Gives its URL. `env` may override its options, in the form OS_SECTION__OPTION."""
+    with placement_process(folder, env) as (url, _):
+        yield url
+
+
+@contextmanager
+def placement_process(folder, env=None):
     port = free_port()
     url, log = f"http://127.0.0.1:{port}", folder / "placement.log"
     with log.open("w") as sink:
@@ -51,7 +57,7 @@ def real_placement(folder, env=None):
 
     try:
         eventually(answers, "the real Placement to answer")
-        yield url
+        yield url, process
     finally:
         process.terminate()
         process.wait()
