@@ -32,6 +32,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "project": Command("project:app", "Add and list projects"),
         "user": Command("user:app", "Add, list and change users"),
         "token": Command("token:app", "Issue and revoke tokens"),
+        "credential": Command("credential:app", "List and revoke all that opens the service"),
         "quota": Command("quota:app", "Set and show what projects may book"),
         "usage": Command("accounting:usage", "Show booked against used hours"),
         "notice": Command("notice:app", "Read notices, and send them to mail, chat or a calendar"),
@@ -54,6 +55,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
     "Run": {
         "demo": Command("demo:demo", "Run the service with a simulated GPU fleet"),
         "serve": Command("serve:serve", "Run the service"),
+        "reset-admin": Command("serve:reset_admin", "Replace a lost admin.env, on the service's machine"),
         "agent": Command("agent:agent", "Run the agent of this host"),
         "sim": Command("sim:sim", "Run simulated hosts"),
     },
