@@ -23,12 +23,12 @@ wanted = logging.getLogger("moorage").isEnabledFor
 """Whether a level is logged: cheap enough to ask for every request. Before `configure`, from `warning` up."""
 
 # Nothing is meant to log a secret. This is for the text of an exception, which can quote anything.
-_SECRET = re.compile(
-    r"(?<![0-9a-f])[0-9a-f]{48}(?![0-9a-f])"  # a token
-    r"|(?<=join\.)[\w-]{40,}"  # a join token
-    r"|(?<=Bearer )[\w.-]{16,}"
-    r"|(?<=://)[^\s/:@\"]*:[^\s/\"]+(?=@)"  # a URL's user and password
-)
+_SECRETS = [
+    (re.compile(r"[0-9a-f](?<![0-9a-f]{2})[0-9a-f]{47}(?![0-9a-f])"), "[secret]"),  # a token, but no SHA-256
+    (re.compile(r"join\.[\w-]{40,}"), "join.[secret]"),
+    (re.compile(r"Bearer [\w.-]{16,}"), "Bearer [secret]"),
+    (re.compile(r'://[^\s/:@"]*:[^\s/"]+@'), "://[secret]@"),
+]
 
 
 def configure(level: Level, form: Format) -> None:
@@ -41,7 +41,7 @@ def configure(level: Level, form: Format) -> None:
         processors=[structlog.processors.add_log_level, _add_request_id, *ending, _without_secrets],
         logger_factory=lambda *_: _Stderr(),
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[_Relay()], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_Relay(logging.WARNING)], force=True)
     logging.getLogger("moorage").setLevel(level.upper())
     logging.captureWarnings(True)
 
@@ -80,7 +80,10 @@ def _add_request_id(_: WrappedLogger, __: str, record: EventDict) -> EventDict:
 
 
 def _without_secrets(_: WrappedLogger, __: str, line: object) -> str:
-    return _SECRET.sub("[secret]", str(line))
+    text = str(line)
+    for pattern, stand_in in _SECRETS:
+        text = pattern.sub(stand_in, text)
+    return text
 
 
 class _Stderr:

@@ -148,6 +148,8 @@ def test_the_form_suits_the_reader(start_log, form, terminal, is_json):
 def test_libraries_go_the_same_way_but_only_from_warning_up(start_log):
     log = start_log("debug")
     logging.getLogger("httpx2").info("GET %s", "http://somewhere/hook")
+    logging.getLogger("talkative").setLevel(logging.DEBUG)
+    logging.getLogger("talkative").info("a library that sets its own level")
     logging.getLogger("sqlalchemy.pool").warning("%d connections lost", 3)
     (record,) = log.records()
     assert (record["logger"], record["level"], record["event"]) == (
