@@ -21,6 +21,12 @@ def test_every_command_is_listed_and_explains_itself(name):
         assert outcome.out.startswith(f"Usage: moorage {name} {verb}")
 
 
+def test_delete_and_remove_stand_for_each_other():
+    assert cli("host delete --help") == cli("host remove --help")
+    assert cli("image remove --help") == cli("image delete --help")
+    assert cli("lease delete x").status == 2
+
+
 def test_the_version_is_the_packages():
     assert cli("--version") == Outcome(0, f"moorage {version('moorage')}\n", "")
 

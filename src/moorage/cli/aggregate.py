@@ -18,7 +18,7 @@ app = Typer()
 
 AggregateName = Annotated[str, Argument(metavar="NAME")]
 Zone = Annotated[str | None, Option("--zone", metavar="ZONE", help="A host is in one zone at most.")]
-Metadata = Annotated[list[str] | None, Option("--metadata", metavar="K=V", help="May be repeated.")]
+Metadata = Annotated[list[str] | None, Option("--metadata", metavar="KEY=VALUE", help="May be repeated.")]
 
 
 @app.command("list")

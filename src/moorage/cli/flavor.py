@@ -40,10 +40,10 @@ def set_flavor(
     memory: Annotated[str, Option(metavar="SIZE")],
     disk: Annotated[str | None, Option(metavar="SIZE", help="In whole GiB.")] = None,
     specs: Annotated[
-        list[str] | None, Option("--spec", metavar="K=V", help="An extra spec. May be repeated.")
+        list[str] | None, Option("--spec", metavar="KEY=VALUE", help="An extra spec. May be repeated.")
     ] = None,
     projects: Annotated[
-        list[str] | None, Option("--project", metavar="P", help="Keep it for these projects.")
+        list[str] | None, Option("--project", metavar="PROJECT", help="Keep it for these projects.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

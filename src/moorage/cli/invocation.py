@@ -10,6 +10,9 @@ from moorage.cli.commands import COMMANDS
 from moorage.cli.usage import WrongUsage
 from moorage.core.errors import MoorageError, did_you_mean
 
+_SYNONYMS = {"delete": "remove", "remove": "delete"}
+"""Nobody should have to remember which of these a noun takes."""
+
 
 def invoke(name: str, words: list[str], as_json: bool) -> int:
     command, title = load(name), f"moorage {name}"
@@ -48,6 +51,8 @@ def _verb(group: TyperGroup, title: str, words: list[str]) -> str:
     choices = f"Choose one of: {', '.join(group.commands)}."
     if not words or words[0].startswith("-"):
         raise WrongUsage(f"`{title}` needs a command.", choices)
+    if words[0] not in group.commands and _SYNONYMS.get(words[0]) in group.commands:
+        return _SYNONYMS[words[0]]
     if words[0] not in group.commands:
         raise WrongUsage(
             f"`{title}` has no command '{words[0]}'.", did_you_mean(words[0], group.commands) + choices

@@ -34,10 +34,15 @@ def sim(
         typer.Option(metavar="PRESET|PATH", help=f"{', '.join(PRESETS)}, or any file that `inspect` reads."),
     ],
     count: Annotated[
-        int | None, typer.Option(min=1, max=MOST_HOSTS, help="How many hosts. [default: 1]")
+        int | None, typer.Option(metavar="N", min=1, max=MOST_HOSTS, help="How many hosts. [default: 1]")
     ] = None,
-    prefix: Annotated[str | None, typer.Option(help="Name them PREFIX-1 and so on. [default: sim]")] = None,
-    name: Annotated[list[str] | None, typer.Option(help="Name a host. Repeat it for more.")] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option("--prefix", metavar="PREFIX", help="Name them PREFIX-1 and so on. [default: sim]"),
+    ] = None,
+    name: Annotated[
+        list[str] | None, typer.Option("--name", metavar="NAME", help="Name a host. Repeat it for more.")
+    ] = None,
     mode: Annotated[Mode | None, typer.Option(help="The mode of new hosts. [default: reservable]")] = None,
     data: Annotated[
         Path | None,
