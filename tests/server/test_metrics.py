@@ -1,7 +1,9 @@
 """Each metric, read as Prometheus reads it, and moved by what it measures."""
 
+import re
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,6 +15,8 @@ from moorage.server.routes import UNMATCHED, Templates, served
 from moorage.server.ticker import ticking
 from tests.support.lab import at
 from tests.support.processes import eventually
+
+ROOT = Path(__file__).parents[2]
 
 
 def scrape(lab, token=None):
@@ -168,3 +172,14 @@ def test_a_controller_that_keeps_failing_is_counted_and_lags(lab):
     with capture_logs(), ticking(lab.site, [Controller("broken", lambda site: 1 / 0, period_s=0.05)]):
         eventually(lambda: scrape(lab)["controller_failures_total"] > 5, "failures")
         assert scrape(lab)["controller_lag_seconds broken"] > 0.1
+
+
+def test_the_manual_and_the_alerts_name_the_metrics_that_there_are(lab):
+    lab.get("/leases")
+    text = lab.http.get("/metrics", headers={"Authorization": f"Bearer {lab.token}"}).text
+    exposed = set(re.findall(r"^# TYPE (moorage_\w+)", text, re.MULTILINE))
+    documented, alerted = (
+        {name.removesuffix("_bucket") for name in re.findall(r"\bmoorage_\w+", (ROOT / file).read_text())}
+        for file in ("docs/monitoring.md", "examples/alerts.yml")
+    )
+    assert documented == exposed >= alerted
