@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # The tests start many processes, each of which would otherwise compile the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-rig test-guest test-faults lint bench-fill pins clean
+.PHONY: demo test test-rig test-guest test-faults lint bench bench-fill pins clean
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -33,6 +33,10 @@ test-guest: .venv/dev
 test-faults: .venv/dev
 	FULL_FAULTS=1 $(BIN)/pytest --capture=no --verbose tests/faults
 
+# Moorage beside the systems that it replaces. `make bench PARTS=leases` runs a part. See docs/performance.md.
+bench: .venv/dev .bench/ready
+	MOORAGE_PEERS=.bench $(BIN)/python -m benchmarks $(PARTS)
+
 bench-fill: .venv/base
 	$(BIN)/python -m benchmarks.fill
 
@@ -42,7 +46,7 @@ pins:
 		--output-file constraints.txt pyproject.toml
 
 clean:
-	rm -rf .venv .peers .demo .rig
+	rm -rf .venv .peers .bench .demo .rig
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -60,4 +64,10 @@ $(BIN)/python:
 .peers/ready: ../shared/peers/requirements.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# The same with Nova, which the tests do not need.
+.bench/ready: ../shared/peers/requirements.txt
+	$(PYTHON) -m venv .bench
+	.bench/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< nova==34.0.0
 	touch $@
