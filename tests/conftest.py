@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 
 import pytest
 from hypothesis import Phase, settings
@@ -18,8 +19,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-ON_BOTH_DATABASES = ("services",)
-"""In these folders of `tests`, each test that takes a `lab` runs on SQLite and on PostgreSQL."""
+ON_BOTH_DATABASES = 2
+"""So many of each file's tests run on PostgreSQL too: the first that take a `lab` and have only one case."""
+
+_lab_tests = Counter()
 
 
 def pytest_addoption(parser):
@@ -32,11 +35,12 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
-    twice = "lab" in metafunc.fixturenames and test.path.parent.name in ON_BOTH_DATABASES
     if marker := test.get_closest_marker("database"):
         metafunc.parametrize("database", marker.args, indirect=True)
-    elif twice and not metafunc.config.option.postgres:
-        metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+    elif "lab_folder" in metafunc.fixturenames and not test.get_closest_marker("parametrize"):
+        _lab_tests[test.path] += 1
+        if _lab_tests[test.path] <= ON_BOTH_DATABASES and not metafunc.config.option.postgres:
+            metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,8 +63,14 @@ def postgres():
 
 
 @pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path) as lab:
+def lab_folder(tmp_path):
+    """It tells the `lab` below from others of that name, which outlive a test and its database."""
+    return tmp_path
+
+
+@pytest.fixture
+def lab(lab_folder):
+    with Lab(lab_folder) as lab:
         yield lab
 
 

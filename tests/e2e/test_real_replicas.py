@@ -53,27 +53,24 @@ def race(replicas, caller, name):
         return Counter(pool.map(ask, range(RIVALS)))
 
 
-def test_bookings_that_race_through_both_pass_neither_a_quota_nor_the_capacity(replicas):
-    site = replicas[0]
+def test_races_through_both_pass_no_limit_and_when_one_is_killed_the_other_goes_on(replicas):
+    site, survivor = replicas
     ana = site.add_user("ana", "vision")
     site.json("quota set vision --gpus 3")
     assert race(replicas, ana, "limited") == {"booked": 3, "quota.gpus": RIVALS - 3}
     assert race(replicas, site, "free") == {"booked": 5, "capacity.busy": RIVALS - 5}
     assert site.json("doctor")["violations"] == []
 
-
-def test_when_one_is_killed_hosts_and_clients_go_on_with_the_other(replicas):
-    site, survivor = replicas
     site.add_image()
-    site.json("book before --gpus 1 --cores 1 --memory 1G --for 1h")
     site.server.popen.kill()
     site.server.popen.wait()
 
+    earlier = site.json("lease list")[0]["name"]
+    site.json(["lease", "release", earlier])
+    eventually(lambda: site.json(["lease", "show", earlier])["state"] == "ended", "a lease to end")
     site.json("book after --gpus 1 --cores 1 --memory 1G --for 1h --image tiny")
     eventually(lambda: site.json("vm show after")["state"] == "running", "the VM to run")
     eventually(lambda: site.json("vm log after")["text"], "its console")
-    site.json("lease release before")
-    eventually(lambda: site.json("lease show before")["state"] == "ended", "the earlier lease to end")
     assert site.json("events --kind host.offline") == []
     assert site.json("doctor")["violations"] == []
     assert "error" not in survivor.server.log.read_text()

@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 
 import pytest
 import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from moorage.core.errors import Invalid, MoorageError, Unavailable
 from moorage.store import events
@@ -76,6 +78,18 @@ def test_integers_have_64_bits_and_larger_ones_are_refused(store):
         assert hosts.find(tx, id=2**40) == []
     with pytest.raises(Invalid, match="too large"), store.read() as db:
         hosts.find(db, id=2**63)
+
+
+def test_a_later_migration_can_inspect_tables_and_add_columns_that_behave_alike(store):
+    add(store, "a", "B")
+    with store.backend.writing(60) as connection:
+        assert sa.inspect(connection).get_pk_constraint("hosts")["constrained_columns"] == ["id"]
+        with Operations(MigrationContext.configure(connection)).batch_alter_table("private_properties") as op:
+            op.add_column(sa.Column("number", sa.Integer))
+            op.add_column(sa.Column("words", sa.Text))
+        connection.exec_driver_sql(f"UPDATE private_properties SET number = {2**40}, words = name")
+        rows = connection.exec_driver_sql("SELECT words, number FROM private_properties ORDER BY words")
+        assert rows.all() == [("B", 2**40), ("a", 2**40)]
 
 
 def test_a_read_is_one_snapshot(store):

@@ -3,13 +3,13 @@
 import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 import structlog
-from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.dialects.postgresql.base import PGDDLCompiler
 
 from moorage.core.errors import Invalid, MoorageError, Unavailable
 from moorage.store.backends.base import Backend, bad_url, busy, too_large
@@ -18,6 +18,8 @@ FROZEN_AFTER_S = 10
 """A process that holds the lock and has said nothing for this long, on any connection, loses it."""
 
 MOST_CONNECTIONS = 16
+
+_LIKE_SQLITE = {"INTEGER": "BIGINT", "SERIAL": "BIGSERIAL", "TEXT": 'TEXT COLLATE "C"'}
 
 _LOCK = int.from_bytes(b"moorage")
 
@@ -84,6 +86,8 @@ class Postgres(Backend):
             ) from None
         except (sa.exc.ArgumentError, ValueError):
             raise bad_url("The hosts and ports in the database's URL cannot be read.") from None
+        engine.dialect.ddl_compiler = _Columns
+        engine.dialect.colspecs = {**engine.dialect.colspecs, sa.Integer: _Integer}
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine, url.database)
         self._offset = -math.inf
@@ -210,14 +214,18 @@ def _configure(connection: Any, _: Any) -> None:
     )
 
 
-@compiles(sa.Integer, "postgresql")
-def _integer(*_: Any, **__: Any) -> str:
-    """64 bits, as in SQLite."""
-    return "BIGINT"
+class _Columns(PGDDLCompiler):
+    """As in SQLite, integers have 64 bits, and text sorts by code point whatever the server's locale."""
+
+    def get_column_specification(self, column: sa.Column[Any], **options: Any) -> str:
+        usual = super().get_column_specification(column, **options)  # type: ignore[no-untyped-call]
+        name, kind, *rest = usual.split(" ")
+        return " ".join([name, _LIKE_SQLITE.get(kind, kind), *rest])
 
 
-@compiles(sa.schema.CreateColumn, "postgresql")
-def _column(element: sa.schema.CreateColumn, compiler: Any, **options: Any) -> str:
-    """Counters have 64 bits too, and text sorts by code point, as in SQLite, whatever the server's locale."""
-    definition: str = compiler.visit_create_column(element, **options)
-    return definition.replace(" SERIAL", " BIGSERIAL", 1).replace(" TEXT", ' TEXT COLLATE "C"', 1)
+class _Integer(sa.Integer):
+    """SQLAlchemy's own would cast each value to 32 bits."""
+
+    def bind_processor(self, dialect: sa.Dialect) -> Callable[[Any], Any]:
+        # As text, one that is too large is refused as SQLite refuses it. As a number, it would match nothing.
+        return lambda value: str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
