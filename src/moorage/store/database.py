@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import sqlalchemy as sa
 
-from moorage.core.clock import Clock
+from moorage.core.clock import Clock, Instant
 from moorage.core.errors import Unavailable
 from moorage.store import revision, schema
 from moorage.store.backends import backend_for
@@ -31,6 +31,8 @@ class Store:
         """Called after each write, with the hosts that it touched; for other replicas' writes, by `catch_up`."""
         self.on_lock: list[Callable[[float], None]] = []
         """Called with the seconds for which a write waited for the lock, whether it got it or not."""
+        self.on_clock_back: list[Callable[[Writer, Instant], None]] = []
+        """Called first in a write whose time is earlier than that of the write before, with that time."""
         self.backend = backend_for(url)
         self.clock = clock or self.backend.clock
         self._rewound = False
@@ -65,9 +67,10 @@ class Store:
     def write(self, actor: str) -> Iterator[Writer]:
         """All of it or none. No network call and no password hash belongs in here."""
         with self._locked() as connection:
-            epoch, value = connection.execute(revision.BUMP).one()
+            epoch, value, was = connection.execute(revision.BUMP).one()
             self._require_no_rewind(epoch, value - 1, self._announced)
             writer = Writer(connection, int(self.clock()), self._cache, (epoch, value), actor)
+            self._note_time(writer, was)
             yield writer
         if self._announced == value - 1:
             self._announced = value
@@ -83,6 +86,13 @@ class Store:
             touched = db.connection.scalars(_TOUCHED, {"since": since}).all()
         self._announced = db.revision
         self._announce(touched)
+
+    def _note_time(self, tx: Writer, was: Instant) -> None:
+        if tx.now != was:
+            tx.connection.execute(revision.table.update().values(time=tx.now))
+        if tx.now < was:
+            for listener in self.on_clock_back:
+                listener(tx, was)
 
     def _announce(self, touched: Collection[int]) -> None:
         for listener in self.on_commit:

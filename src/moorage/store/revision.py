@@ -9,7 +9,9 @@ table = sa.Table(
     metadata,
     sa.Column("epoch", sa.Text, primary_key=True),
     sa.Column("value", sa.BigInteger, nullable=False),
+    sa.Column("time", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 READ = sa.select(table.c.epoch, table.c.value)
-BUMP = table.update().values(value=table.c.value + 1).returning(table.c.epoch, table.c.value)
+BUMP = table.update().values(value=table.c.value + 1).returning(table.c.epoch, table.c.value, table.c.time)
+"""Gives the time of the write before."""
