@@ -218,6 +218,7 @@ def upgrade() -> None:
         "revision",
         sa.Column("epoch", sa.Text(), nullable=False),
         sa.Column("value", sa.BigInteger(), nullable=False),
+        sa.Column("time", sa.BigInteger(), server_default="0", nullable=False),
         sa.PrimaryKeyConstraint("epoch", name="pk_revision"),
     )
     op.create_table(
