@@ -12,8 +12,9 @@ from moorage.cli.output import JsonFlag, command, emit, say
 from moorage.cli.request import window_options, wish_options
 from moorage.cli.session import connect
 from moorage.cli.setup import setup_options
-from moorage.cli.waiting import Patience, follow_lease, wait_options
+from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
+from moorage.client.waiting import Patience, follow_lease
 from moorage.wire.leases import Booking, Lease, Offers, Search
 
 ImageOption = Annotated[

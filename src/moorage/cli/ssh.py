@@ -13,8 +13,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from moorage.cli.session import connect
-from moorage.cli.waiting import Patience
+from moorage.cli.waiting import tell
 from moorage.client.connection import Connection, path
+from moorage.client.waiting import Patience
 from moorage.core.errors import MoorageError, Unavailable
 from moorage.core.sizes import parse_length_s
 from moorage.wire.vms import Login
@@ -47,7 +48,7 @@ def ssh(
     words = arguments or []
     words = words[1:] if words[:1] == ["--"] else words
     with connect() as service:
-        login = _when_ready(service, vm, words, Patience(parse_length_s(timeout)))
+        login = _when_ready(service, vm, words, Patience(parse_length_s(timeout), tell))
     sys.stderr.flush()
     os.execvp("ssh", command_line(login, _known_hosts(login), words))
 

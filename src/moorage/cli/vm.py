@@ -15,9 +15,10 @@ from moorage.cli.request import wish_options
 from moorage.cli.session import connect
 from moorage.cli.setup import setup_options
 from moorage.cli.ssh import PASSES_OPTIONS_ON, ssh
-from moorage.cli.waiting import Patience, follow_vm, wait_options
+from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.waiting import Patience, follow_vm
 from moorage.core.cpulist import format_cpulist
 from moorage.wire.vms import Console, NewVm, Port, Rebuild, Vm
 

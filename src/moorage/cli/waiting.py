@@ -1,49 +1,12 @@
-"""Following a lease or a VM until it gets where it is going."""
+"""`--wait` and `--timeout`."""
 
-import itertools
-import time
-from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Option
 
-from moorage.cli.output import dim, in_local_time, local_time, note
-from moorage.client.connection import Connection, path
-from moorage.client.paging import fetch_all
-from moorage.core.clock import length_text
-from moorage.core.errors import Conflict, Unavailable
+from moorage.cli.output import dim, in_local_time, note
+from moorage.client.waiting import Patience
 from moorage.core.sizes import parse_length_s
-from moorage.wire.leases import Lease
-from moorage.wire.vms import Vm, VmState
-
-_FIRST_PAUSES_S = (0.1, 0.1, 0.2, 0.2, 0.4, 0.5, 0.5)
-_PAUSE_S = 1.0
-
-
-class Patience:
-    """How long to wait, and what has been said about it."""
-
-    def __init__(self, timeout_s: int | None = None, *, quiet: bool = False) -> None:
-        self._timeout_s = timeout_s
-        self._quiet = quiet
-        self._status = ""
-
-    def polls(self) -> Iterator[None]:
-        began = time.monotonic()
-        for pause_s in itertools.chain(_FIRST_PAUSES_S, itertools.repeat(_PAUSE_S)):
-            yield
-            if self._timeout_s is not None and time.monotonic() - began >= self._timeout_s:
-                raise Unavailable(
-                    "wait.timeout",
-                    f"Gave up after {length_text(self._timeout_s)} of waiting for {self._status}.",
-                    "Only the waiting has stopped: what you asked for still stands.",
-                )
-            time.sleep(pause_s)
-
-    def waiting_for(self, status: str) -> None:
-        if status != self._status and not self._quiet:
-            note(dim(f"Waiting for {in_local_time(status)} ..."))
-        self._status = status
 
 
 def wait_options(
@@ -51,61 +14,9 @@ def wait_options(
     timeout: Annotated[str | None, Option(metavar="LENGTH", help="Wait, but no longer than this.")] = None,
 ) -> Patience | None:
     if timeout is not None:
-        return Patience(parse_length_s(timeout))
-    return Patience() if wait else None
+        return Patience(parse_length_s(timeout), tell)
+    return Patience(tell=tell) if wait else None
 
 
-def vms_of(service: Connection, lease: Lease) -> list[Vm]:
-    """By the lease's id, as VMs of other projects may have the same names."""
-    if not lease.vms:
-        return []
-    return fetch_all(service, path("vms"), Vm, {"lease": lease.id})
-
-
-def follow_lease(service: Connection, lease: Lease, patience: Patience) -> Lease:
-    """Wait until the lease holds all its hardware, and its VMs run."""
-    for _ in patience.polls():
-        lease = service.get(path("leases", lease.id), Lease)
-        status = _lease_status(service, lease)
-        if status is None:
-            break
-        patience.waiting_for(status)
-    return lease
-
-
-def _lease_status(service: Connection, lease: Lease) -> str | None:
-    if lease.state in ("ending", "ended"):
-        raise Conflict(
-            "lease.ended",
-            f"Lease '{lease.name}' ended before all of it was running.",
-            "`moorage events` shows what happened.",
-        )
-    for placement in lease.placements:
-        if placement.state == "booked":
-            cause = placement.waiting or placement.trouble
-            when = f": {cause.rstrip('.')}" if cause else f" at {local_time(lease.start, seconds=True)}"
-            return f"lease '{lease.name}' to start{when}"
-    return next(filter(None, [_vm_status(vm, "running") for vm in vms_of(service, lease)]), None)
-
-
-def follow_vm(service: Connection, vm: Vm, goal: VmState, patience: Patience) -> Vm:
-    for _ in patience.polls():
-        vm = service.get(path("vms", vm.id), Vm)
-        status = _vm_status(vm, goal)
-        if status is None:
-            break
-        patience.waiting_for(status)
-    return vm
-
-
-def _vm_status(vm: Vm, goal: VmState) -> str | None:
-    if vm.state == goal:
-        return None
-    cause = f": {vm.detail.rstrip('.')}" if vm.detail else ""
-    if vm.state in ("error", "stopped"):
-        raise Conflict(
-            "vm.failed",
-            f"VM '{vm.name}' on {vm.host} is not {goal}{cause}.",
-            "The VM and its lease are kept. `moorage vm show` and `moorage events` say more.",
-        )
-    return f"VM '{vm.name}' to {'run' if goal == 'running' else 'stop'}{cause}"
+def tell(status: str) -> None:
+    note(dim(f"Waiting for {in_local_time(status)} ..."))
