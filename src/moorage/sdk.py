@@ -1,0 +1,156 @@
+"""The Python client. The names in `__all__` here are the only public ones in Moorage.
+
+Requests and replies are those of the native API. Times are seconds since 1970, as from `time.time()`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, Self
+
+from moorage.cli import session
+from moorage.client import waiting
+from moorage.client.connection import Connection, path
+from moorage.client.paging import fetch_all
+from moorage.core.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    MoorageError,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+)
+from moorage.wire.authority import parse_fingerprint
+from moorage.wire.hosts import Host
+from moorage.wire.leases import Booking, Lease, LeaseChange, Offer, Offers, Refusal, Search
+from moorage.wire.vms import NewVm, Vm
+
+__all__ = [
+    "Booking",
+    "Client",
+    "Conflict",
+    "Forbidden",
+    "Host",
+    "Invalid",
+    "Lease",
+    "MoorageError",
+    "NewVm",
+    "NotFound",
+    "Offer",
+    "Refused",
+    "Search",
+    "Unauthenticated",
+    "Unavailable",
+    "Vm",
+]
+
+
+class Refused(Conflict):
+    """There is no room, or a quota is in the way."""
+
+    @property
+    def reasons(self) -> list[str]:
+        return [reason.message for reason in Refusal.model_validate(self.details).reasons]
+
+    @property
+    def offers(self) -> list[Offer]:
+        """What could be had instead. An offer's `booking` can be given to `Client.book`."""
+        return Refusal.model_validate(self.details).offers
+
+
+class Client:
+    """One user's calls to one service. A lease, a VM or a host is given by its name or its id."""
+
+    def __init__(self, url: str, token: str, *, fingerprint: str | None = None) -> None:
+        """`fingerprint` is that of a self-made certificate."""
+        self._service = Connection(
+            session.service_url(url),
+            session.checked_token(token),
+            fingerprint=parse_fingerprint(fingerprint) if fingerprint else None,
+        )
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """As the command line finds its service: by MOORAGE_URL and MOORAGE_TOKEN, or the saved login."""
+        found = session.current()
+        return cls(found.url, found.token, fingerprint=found.fingerprint)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._service.close()
+
+    def find(self, search: Search) -> list[Offer]:
+        """Windows in which the request fits, earliest first. Nothing is booked."""
+        with _refusals():
+            return self._service.call("POST", path("offers"), search, Offers).offers
+
+    def book(self, booking: Booking, *, idempotency_key: str | None = None) -> Lease:
+        """With a key of your own, even another process can repeat the call without booking twice."""
+        with _refusals():
+            return self._service.call("POST", path("leases"), booking, Lease, idempotency_key=idempotency_key)
+
+    def leases(self, *, ended: bool = False) -> list[Lease]:
+        """With `ended`, also those that are over."""
+        return fetch_all(self._service, path("leases"), Lease, {"ended": ended})
+
+    def lease(self, lease: str) -> Lease:
+        return self._service.get(path("leases", lease), Lease)
+
+    def extend(self, lease: str, *, by_s: int) -> Lease:
+        with _refusals():
+            return self._service.call("PATCH", path("leases", lease), LeaseChange(longer_by_s=by_s), Lease)
+
+    def release(self, lease: str) -> Lease:
+        return self._service.call("POST", path("leases", lease, "release"), None, Lease)
+
+    def wait_for_lease(self, lease: str, *, timeout_s: int | None = None) -> Lease:
+        """Until it holds all its hardware, and its VMs run."""
+        return waiting.follow_lease(self._service, self.lease(lease), waiting.Patience(timeout_s))
+
+    def create_vm(self, vm: NewVm, *, idempotency_key: str | None = None) -> Vm:
+        with _refusals():
+            return self._service.call("POST", path("vms"), vm, Vm, idempotency_key=idempotency_key)
+
+    def vms(self, *, lease: str | None = None) -> list[Vm]:
+        return fetch_all(self._service, path("vms"), Vm, {"lease": lease})
+
+    def vm(self, vm: str) -> Vm:
+        return self._service.get(path("vms", vm), Vm)
+
+    def start_vm(self, vm: str) -> Vm:
+        with _refusals():
+            return self._service.call("POST", path("vms", vm, "start"), None, Vm)
+
+    def stop_vm(self, vm: str) -> Vm:
+        return self._service.call("POST", path("vms", vm, "stop"), None, Vm)
+
+    def delete_vm(self, vm: str) -> None:
+        """Stop it by force, and delete its disk."""
+        self._service.send("DELETE", path("vms", vm))
+
+    def wait_for_vm(
+        self, vm: str, *, state: Literal["running", "stopped"] = "running", timeout_s: int | None = None
+    ) -> Vm:
+        return waiting.follow_vm(self._service, self.vm(vm), state, waiting.Patience(timeout_s))
+
+    def hosts(self, *, where: str | None = None) -> list[Host]:
+        """`where` is a filter, such as `rack=r1 and gpu_count>=4`."""
+        return fetch_all(self._service, path("hosts"), Host, {"where": where})
+
+    def host(self, host: str) -> Host:
+        return self._service.get(path("hosts", host), Host)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except Conflict as error:
+        if "offers" not in error.details:
+            raise
+        raise Refused(error.code, error.message, error.hint, error.details) from None
