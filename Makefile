@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # The tests start many processes, each of which would otherwise compile the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-rig test-guest test-faults lint bench bench-fill pins clean
+.PHONY: demo test test-postgres test-rig test-guest test-faults lint bench bench-fill pins clean
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -14,6 +14,11 @@ demo: .venv/base
 # Tests that need libvirt, root or the files in ../shared skip, with their reason, where those are missing.
 test: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# `make test` runs a sample of the service tests on PostgreSQL. This runs them all there.
+test-postgres: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
+	$(BIN)/pytest --postgres --numprocesses auto --maxprocesses 8 --dist worksteal \
+		--ignore tests/agent --ignore tests/core --ignore tests/hardware
 
 # Boots an emulated two-node host twice, which takes minutes. docs/tuning.md says what it needs.
 test-rig: .venv/dev
