@@ -6,7 +6,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # The tests start many processes, each of which would otherwise compile the whole package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-postgres test-rig test-guest test-faults lint bench bench-fill pins clean
+.PHONY: demo test lint snapshots pins clean
+.PHONY: test-postgres test-rig test-guest test-faults test-wheel
+.PHONY: bench bench-fill
 
 demo: .venv/base
 	$(BIN)/moorage demo --data .demo
@@ -41,6 +43,16 @@ test-faults: .venv/dev
 # Moorage beside the systems that it replaces. `make bench PARTS=leases` runs a part. See docs/performance.md.
 bench: .venv/dev .bench/ready
 	MOORAGE_PEERS=.bench $(BIN)/python -m benchmarks $(PARTS)
+
+# Installs Moorage afresh for PYTHON, from a wheel or with FROM=git from the last commit, and runs the demo.
+FROM ?= wheel
+test-wheel: .venv/dev
+	PYTHON=$(PYTHON) PIP_CONSTRAINT=$(CURDIR)/constraints.txt \
+		$(BIN)/pytest 'tests/wheel/install.py::test_the_demo_runs_from_an_installation[$(FROM)]'
+
+# Rewrites tests/contract/snapshots and docs/commands.md, and prints any promise that this breaks.
+snapshots: .venv/dev
+	$(BIN)/python -m tests.contract.snapshot
 
 bench-fill: .venv/base
 	$(BIN)/python -m benchmarks.fill
