@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -52,7 +53,10 @@ class Json(sa.TypeDecorator[Any]):
         self._decode = functools.lru_cache(maxsize=16_384)(decode) if shared else decode
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else msgspec.json.encode(value).decode()
+        try:
+            return None if value is None else msgspec.json.encode(value).decode()
+        except UnicodeEncodeError:  # A lone surrogate, which is then replaced as in any other text.
+            return json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else self._decode(value)
