@@ -25,7 +25,7 @@ from moorage.server import admin_env, limits, observing, tls
 from moorage.server.admission import Admission
 from moorage.server.settings import Settings
 from moorage.server.ticker import ticking
-from moorage.services import identity
+from moorage.services import backdating, identity
 from moorage.services.site import Site
 from moorage.store.database import Store
 from moorage.web import app as web
@@ -39,6 +39,7 @@ def open_site(settings: Settings, url: str, clock: Clock | None = None, authorit
         store = Store(settings.database_url, clock)
         public = bool(settings.public_url)
         site = Site(store, settings.data, url, settings.policy, url_is_public=public, authority=authority)
+        store.on_clock_back.append(partial(backdating.follow_clock_back, site))
         identity.found_site(site, partial(admin_env.write, site))
         admin_env.follow(site)
     return site
