@@ -3,6 +3,7 @@
 import resource
 import socket
 import threading
+from asyncio import sslproto
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -110,6 +111,8 @@ def _serving(
         # Well over the stated limits, which are answered in each API's own form.
         h11_max_incomplete_event_size=4 * (limits.MOST_URL_BYTES + limits.MOST_HEADER_BYTES),
     )
+    # asyncio gives each TLS connection a buffer of this size. Its own 256 KiB would be a GiB for 2,000 agents.
+    sslproto.SSLProtocol.max_size = 32 * limits.KIB
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()

@@ -50,7 +50,10 @@ class Visit:
             "now": int(self.site.store.clock()),
         }
         page = templates.get_template(f"{template}.html").render(common | values)
-        return HTMLResponse(page, self.problem.status if self.problem else 200)
+        if self.problem is None:
+            return HTMLResponse(page)
+        wait_s = self.problem.details.get("retry_after_s")
+        return HTMLResponse(page, self.problem.status, {"retry-after": str(wait_s)} if wait_s else None)
 
     def attempt(self, change: Callable[[], Response], page: Callable[[Self], Response]) -> Response:
         """A refusal shows the form's own page again, with the cause and with what was typed."""
