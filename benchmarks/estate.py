@@ -50,6 +50,10 @@ def name_of(host_id: int) -> str:
     return f"host-{host_id}"
 
 
+def model_of(host_id: int) -> str:
+    return MODELS[(host_id - 1) % len(MODELS)]
+
+
 def credential_of(host_id: int) -> str:
     return f"the-made-up-credential-of-host-{host_id}"
 
@@ -231,7 +235,7 @@ def _dealt(amount: int, parts: int) -> Sequence[int]:
 
 
 def _inventory(host_id: int) -> Inventory:
-    return _inventory_of(MODELS[(host_id - 1) % len(MODELS)])
+    return _inventory_of(model_of(host_id))
 
 
 @cache

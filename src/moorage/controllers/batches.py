@@ -1,6 +1,7 @@
 """Acting on many objects with few commits, so that one which fails blocks no other."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -10,6 +11,9 @@ from moorage.store.transactions import Writer
 
 BATCH = 100
 """Small enough that people's writes get their turn in between."""
+
+CROWD = 1000
+"""Objects that are acted on as one. That takes about as long as a batch of single ones."""
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -25,3 +29,13 @@ def in_batches(site: Site, keys: Sequence[T], act: Callable[[Writer, T], object]
                 except Exception:
                     site.meters.controller_failures.inc()
                     log.exception("controller.step_failed", key=key)
+
+
+def all_together(site: Site, keys: Sequence[T], act: Callable[[Writer, Sequence[T]], object]) -> None:
+    """For work that is far cheaper in bulk. If that fails, each is tried alone, and those that fail are logged."""
+    for first in range(0, len(keys), CROWD):
+        crowd = keys[first : first + CROWD]
+        with site.store.write(SYSTEM) as tx, suppress(Exception), tx.attempt():
+            act(tx, crowd)
+            crowd = []
+        in_batches(site, crowd, lambda tx, key: act(tx, [key]))

@@ -8,7 +8,9 @@ from moorage.store import claims
 
 def tick(site: Site) -> None:
     with site.store.read() as db:
-        uneasy = sorted({*claims.hosts_in_trouble(db), *claims.hosts_due(db, db.now)})
+        due = filter(None, map(db.fleet.get, claims.hosts_due(db, db.now)))
+        late = [host.id for host in due if any(claim.waiting for claim in host.claims)]
+        uneasy = sorted({*claims.hosts_in_trouble(db), *late})
         hopeful = [
             host_id for host_id in uneasy if host_id in db.fleet and repairs.would_help(site, db, host_id)
         ]

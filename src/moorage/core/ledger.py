@@ -10,11 +10,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
-from moorage.core.claims import Claim
+from moorage.core.claims import Claim, ClaimState
 from moorage.core.clock import Instant, Window
 from moorage.core.host import Host
 from moorage.core.pools import DISK, MISSING, Pool, added
+
+_FOOTPRINT = attrgetter("purpose", "host_id", "start", "end", "amounts", "exclusive", "parent_id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +43,10 @@ class Breach:
 
 def guard(before: Host, changed: Sequence[Claim], now: Instant) -> Breach | None:
     """The first instant, from now on, at which writing these claims would make something worse."""
-    old = [claim for claim in before.claims if any(claim.id == new.id for new in changed)]
+    known = {claim.id: claim for claim in before.claims}
+    if all(claim.id in known and _takes_no_more(known[claim.id], claim) for claim in changed):
+        return None
+    old = [known[claim.id] for claim in changed if claim.id in known]
     span = Window(min(c.start for c in (*old, *changed)), max(c.end for c in (*old, *changed))).from_(now)
     if before.inventory.single_use:
         overspent = _overspent(before.with_claims(changed))
@@ -71,6 +77,11 @@ def displaced(host: Host, now: Instant, *, pending: bool = False) -> dict[str, B
         if claim.started or not breach:
             kept = kept.with_claims([claim])
     return losers
+
+
+def _takes_no_more(old: Claim, new: Claim) -> bool:
+    """As when a claim starts. One that is released is not such a change, as it could leave children behind."""
+    return new.state is not ClaimState.RELEASED and _FOOTPRINT(old) == _FOOTPRINT(new)
 
 
 def _overspent(host: Host) -> Counter[Limit]:

@@ -1,8 +1,8 @@
 """Giving a VM its hardware and its pins, and taking them away again."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from moorage.core import binding, pinning
 from moorage.core.claims import Claim, ClaimState, Purpose
@@ -14,28 +14,41 @@ from moorage.services import journal, ledger
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.transactions import Writer
-from moorage.store.vms import VmRecord, to_be_resumed, vms
+from moorage.store.vms import VmRecord, vms
 
 
-def start_in_seat(site: Site, tx: Writer, seat: Claim) -> None:
-    """Start the VM that was booked with a claim which has just started, if one was."""
-    for vm in vms.find(tx, seat_id=seat.id, host_id=None):
+@dataclass(frozen=True, slots=True)
+class _Start:
+    vm: VmRecord
+    claim: Claim
+    disk: Claim
+
+
+def start_in_seats(site: Site, tx: Writer, seats: Sequence[Claim]) -> None:
+    """Start the VMs that were booked with claims which have just started, if any were."""
+    by_id, starts = {seat.id: seat for seat in seats}, []
+    for vm in vms.find(tx, seat_id=set(by_id), host_id=None) if seats else ():
+        seat = by_id[vm.seat_id]
         host = tx.fleet[seat.host_id]
         (disk,) = (claim for claim in host.followers(seat) if claim.purpose is Purpose.DISK)
         if seat.purpose is Purpose.VM:
-            _launch(tx, vm, seat, disk)
-            continue
-        amounts = pinning.whole(seat.amounts, devices=host.passes_devices)
-        if amounts:
-            start_in_lease(site, tx, vm, seat, amounts, disk)
+            starts.append(_Start(vm, seat, disk))
+        elif amounts := pinning.whole(seat.amounts, devices=host.passes_devices):
+            starts.append(_Start(vm, _child(site, tx, seat, amounts), disk))
         else:
             _discard(tx, vm, f"cannot start: {host.name} no longer offers cores with memory beside them")
+    if starts:
+        _launch(tx, starts)
 
 
 def start_in_lease(
     site: Site, tx: Writer, vm: VmRecord, seat: Claim, amounts: Amounts, disk: Claim
 ) -> VmRecord:
-    claim = Claim(
+    return _launch(tx, [_Start(vm, _child(site, tx, seat, amounts), disk)])[0]
+
+
+def _child(site: Site, tx: Writer, seat: Claim, amounts: Amounts) -> Claim:
+    return Claim(
         site.new_id(),
         Purpose.VM,
         seat.host_id,
@@ -47,30 +60,36 @@ def start_in_lease(
         project_id=seat.project_id,
         lease_id=seat.lease_id,
     )
-    host = tx.fleet[seat.host_id]
-    units = binding.bind(host, claim, tx.now)
-    if isinstance(units, binding.Blocked):
-        raise Conflict("vm.hardware_held", units.reason, "Try again in a moment.")
-    ledger.commit(tx, [claim])
-    ledger.bind(tx, host, units)
-    return _launch(tx, vm, claim, disk)
 
 
-def _launch(tx: Writer, vm: VmRecord, claim: Claim, disk: Claim) -> VmRecord:
-    ledger.commit(tx, [replace(disk, state=ClaimState.HELD)])
-    host = tx.fleet[claim.host_id]
-    layout = pinning.lay_out(host.inventory, claim.amounts, host.units_of(claim), vm.cpus)
-    vm = replace(
-        vm, host_id=host.id, claim_id=claim.id, disk_id=disk.id, layout=layout, running=True, boot=vm.boot + 1
-    )
-    vms.save(tx, vm)
-    journal.about_vm(tx, vm, "placed", f"was given {layout.topology} vCPUs on {host.name}", host=host.name)
-    return vm
+def _launch(tx: Writer, starts: Sequence[_Start]) -> list[VmRecord]:
+    """No two may be in the same seat, as each takes its units from the host as it is now."""
+    children, taken, launched = [], [], []
+    for start in starts:
+        claim, host = start.claim, tx.fleet[start.claim.host_id]
+        units = host.units_of(claim)
+        if claim.parent_id:
+            bound = binding.bind(host, claim, tx.now)
+            if isinstance(bound, binding.Blocked):
+                raise Conflict("vm.hardware_held", bound.reason, "Try again in a moment.")
+            children.append(claim)
+            taken.append((host, bound))
+            units = list(bound)
+        layout = pinning.lay_out(host.inventory, claim.amounts, units, start.vm.cpus)
+        vm = replace(start.vm, host_id=host.id, claim_id=claim.id, disk_id=start.disk.id, layout=layout)
+        launched.append(replace(vm, running=True, boot=vm.boot + 1))
+        journal.about_vm(
+            tx, vm, "placed", f"was given {layout.topology} vCPUs on {host.name}", host=host.name
+        )
+    ledger.commit(tx, [*children, *(replace(start.disk, state=ClaimState.HELD) for start in starts)])
+    ledger.bind_all(tx, taken)
+    vms.save(tx, *launched)
+    return launched
 
 
-def resume_due(site: Site, tx: Writer, host_id: int) -> None:
+def resume_due(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
     """Start the VMs whose new lease has started, once their host has said that they have left the old one."""
-    for vm in to_be_resumed(tx, host_id):
+    for vm in (vm for vm in vms.find(tx, host_id=set(host_ids)) if vm.next_seat_id):
         seat = claims.get(tx, vm.next_seat_id)
         if seat.state in (ClaimState.RELEASING, ClaimState.RELEASED):
             _call_off(site, tx, vm)
@@ -112,7 +131,7 @@ def keep_disk(tx: Writer, disk: Claim, until: Instant) -> Claim:
     return kept
 
 
-def follow(tx: Writer, changed: Iterable[Claim]) -> None:
+def follow(tx: Writer, changed: Sequence[Claim]) -> None:
     """Make VMs follow claims that have just begun to be released, or have been."""
     for claim in changed:
         if claim.state is ClaimState.RELEASING and claim.purpose is Purpose.VM:
@@ -126,9 +145,9 @@ def follow(tx: Writer, changed: Iterable[Claim]) -> None:
                 journal.about_vm(
                     tx, vm, "expired", "is deleted, as the time for which its disk is kept has run out"
                 )
-        elif claim.state is ClaimState.RELEASED and claim.occupies:
-            for vm in vms.find(tx, seat_id=claim.id, host_id=None):
-                _discard(tx, vm, "never started, and has nothing left to wait for")
+    if gone := [claim.id for claim in changed if claim.state is ClaimState.RELEASED and claim.occupies]:
+        for vm in vms.find(tx, seat_id=gone, host_id=None):
+            _discard(tx, vm, "never started, and has nothing left to wait for")
 
 
 def _discard(tx: Writer, vm: VmRecord, why: str) -> None:

@@ -12,7 +12,7 @@ from moorage.core.errors import Conflict
 from moorage.core.host import Host
 from moorage.core.pools import Unit, nodes_of
 from moorage.services import journal, quotas
-from moorage.store.claims import BindingRecord, bindings, claims
+from moorage.store.claims import BindingRecord, bindings, claims, take_from_parents
 from moorage.store.devices import put_state
 from moorage.store.transactions import Writer
 
@@ -62,21 +62,30 @@ def commit_draft(tx: Writer, draft: Draft, why_moved: str) -> None:
 
 
 def bind(tx: Writer, host: Host, units: Bindings) -> None:
+    bind_all(tx, [(host, units)])
+
+
+def bind_all(tx: Writer, taken: Sequence[tuple[Host, Bindings]]) -> None:
     """Record who holds these units: a top-level claim takes free ones, and a child takes its parent's."""
-    for (kind, name), holder in units.items():
-        if holder.child_id:
-            bindings.delete(
-                tx, host_id=host.id, kind=kind, unit=name, claim_id=holder.claim_id, child_id=None
-            )
-    cards = {card.unit: card for card in host.inventory.card_choice.missing} | dict(host.inventory.cards)
-    bindings.add(
-        tx, *(BindingRecord(host.id, *unit, *holder, cards.get(unit)) for unit, holder in units.items())
-    )
-    spent = host.devices.newly_spent(cards[unit] for unit in host.bindings.keys() | units if unit in cards)
-    if spent:
-        put_state(tx, host.name, replace(host.devices, spent=(*host.devices.spent, *spent)))
-    if units or spent:
-        tx.touch(host.id)
+    new: list[BindingRecord] = []
+    passed_on: list[BindingRecord] = []
+    touched = set()
+    for host, units in taken:
+        cards = {card.unit: card for card in host.inventory.card_choice.missing} | dict(host.inventory.cards)
+        for unit, holder in units.items():
+            record = BindingRecord(host.id, *unit, *holder, cards.get(unit))
+            (passed_on if holder.child_id else new).append(record)
+        spent = host.devices.newly_spent(
+            cards[unit] for unit in host.bindings.keys() | units if unit in cards
+        )
+        if spent:
+            put_state(tx, host.name, replace(host.devices, spent=(*host.devices.spent, *spent)))
+        if units or spent:
+            touched.add(host.id)
+    take_from_parents(tx, passed_on)
+    bindings.add(tx, *new, *passed_on)
+    if touched:
+        tx.touch(*touched)
 
 
 def unbind(tx: Writer, host_id: int, units: Sequence[Unit]) -> None:

@@ -1,51 +1,65 @@
 """Starting and ending what is due: claims first, then the VMs in them, then the states of their leases."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from moorage.core import lifecycle
 from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant
+from moorage.core.host import Host
 from moorage.services import guests, journal, ledger, reminders
 from moorage.services.site import Site
 from moorage.store.claims import claims
 from moorage.store.leases import LeaseRecord, LeaseState, leases
-from moorage.store.transactions import Writer
+from moorage.store.transactions import Reader, Writer
 
 
 def advance_host(site: Site, tx: Writer, host_id: int) -> None:
-    reminders.spare_unwarned(site, tx, host_id)
-    _advance_claims(site, tx, host_id)
-    guests.resume_due(site, tx, host_id)
+    advance_hosts(site, tx, [host_id])
 
 
-def _advance_claims(site: Site, tx: Writer, host_id: int) -> None:
-    host = tx.fleet[host_id]
-    step = lifecycle.advance(host, tx.now)
-    if not step.claims:
+def advance_hosts(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
+    """Each stage is done for all before the next, so the hosts are read again per stage and not per lease."""
+    for host_id in host_ids:
+        reminders.spare_unwarned(site, tx, host_id)
+    _advance_claims(site, tx, [tx.fleet[host_id] for host_id in host_ids])
+    guests.resume_due(site, tx, host_ids)
+
+
+def _advance_claims(site: Site, tx: Writer, hosts: Sequence[Host]) -> None:
+    steps = [(host, step) for host in hosts if (step := lifecycle.advance(host, tx.now)).claims]
+    changed = [claim for _, step in steps for claim in step.claims]
+    if not changed:
         return
-    ledger.commit(tx, step.claims)
-    ledger.bind(tx, host, step.bound)
-    for claim in step.claims:
-        if claim.state is ClaimState.HELD:
-            guests.start_in_seat(site, tx, claim)
-        elif claim.state is ClaimState.BOOKED:
-            journal.about_claim(tx, claim, "waiting", f"waits: {claim.waiting}", host=host.name)
-    guests.follow(tx, step.claims)
-    settle(tx, {claim.lease_id for claim in step.claims if claim.lease_id and claim.purpose is Purpose.LEASE})
+    ledger.commit(tx, changed)
+    ledger.bind_all(tx, [(host, step.bound) for host, step in steps])
+    guests.start_in_seats(site, tx, [claim for claim in changed if claim.state is ClaimState.HELD])
+    for host, step in steps:
+        for claim in step.claims:
+            if claim.state is ClaimState.BOOKED:
+                journal.about_claim(tx, claim, "waiting", f"waits: {claim.waiting}", host=host.name)
+    guests.follow(tx, changed)
+    settle(tx, {claim.lease_id for claim in changed if claim.lease_id and claim.purpose is Purpose.LEASE})
 
 
 def settle(tx: Writer, lease_ids: Collection[str]) -> None:
     """Bring the states of these leases into line with their claims and the clock."""
-    if not lease_ids:
-        return
-    seats = claims.find(tx, lease_id=set(lease_ids), purpose=Purpose.LEASE)
-    for lease in leases.find(tx, id=set(lease_ids)):
-        state = state_of(lease, [seat for seat in seats if seat.lease_id == lease.id], tx.now)
-        if state is not lease.state:
-            leases.save(tx, replace(lease, state=state, updated_at=tx.now))
-            verb, predicate = _NEWS[state]
-            journal.about_lease(tx, lease, verb, predicate)
+    changed = overtaken(tx, leases.find(tx, id=set(lease_ids))) if lease_ids else []
+    leases.save(tx, *changed)
+    for lease in changed:
+        journal.about_lease(tx, lease, *_NEWS[lease.state])
+
+
+def overtaken(db: Reader, found: Sequence[LeaseRecord]) -> list[LeaseRecord]:
+    """Those of the leases whose state is no longer true, as they should be."""
+    seats: dict[str | None, list[Claim]] = defaultdict(list)
+    for seat in (
+        claims.find(db, lease_id=[lease.id for lease in found], purpose=Purpose.LEASE) if found else ()
+    ):
+        seats[seat.lease_id].append(seat)
+    states = ((lease, state_of(lease, seats[lease.id], db.now)) for lease in found)
+    return [replace(lease, state=new, updated_at=db.now) for lease, new in states if new is not lease.state]
 
 
 _NEWS = {

@@ -1,5 +1,6 @@
 """The ledger's two tables. Only `services.ledger` writes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -108,6 +109,16 @@ _NEXT_DUE = sa.select(
     sa.select(sa.func.min(_c.end)).where(_TO_END, _c.end > _NOW).scalar_subquery(),
 )
 _IN_TROUBLE = sa.select(_c.host_id).where(_c.state.in_(LIVE), _c.trouble.is_not(None)).distinct()
+
+
+def take_from_parents(db: Db, wanted: Sequence[BindingRecord]) -> None:
+    """Only a unit that no child uses is let go, so the key still refuses to give one twice."""
+    names, b = ("host_id", "kind", "unit", "claim_id"), bindings.table.c
+    if wanted:
+        unused = bindings.table.delete().where(
+            b.child_id.is_(None), *(b[n] == sa.bindparam(n) for n in names)
+        )
+        db.connection.execute(unused, [{name: getattr(row, name) for name in names} for row in wanted])
 
 
 def hosts_due(db: Db, now: Instant) -> list[int]:
