@@ -271,6 +271,8 @@ class History(RuleBasedStateMachine):
             "claims": 0,
             "bindings": 0,
             "violations": [],
+            "adopted": [],
+            "unheard": [],
         }
         assert (self.lab.get("/leases"), self.lab.get("/vms")) == ([], [])
         for host in self.lab.hosts.values():

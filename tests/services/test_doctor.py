@@ -41,7 +41,8 @@ def busy(lab):
 
 
 def test_a_sound_ledger_passes(busy):
-    assert busy.get("/doctor") == {"ok": True, "hosts": 1, "claims": 8, "bindings": 12, "violations": []}
+    nothing = {"violations": [], "adopted": [], "unheard": []}
+    assert busy.get("/doctor") == {"ok": True, "hosts": 1, "claims": 8, "bindings": 12, **nothing}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from moorage.agent.hypervisor import Domain, Holding, Survey
-from moorage.wire.agent import DesiredState, DesiredVm, ImageFile, SeenVm
+from moorage.wire.agent import DesiredState, DesiredVm, ForeignVm, ImageFile, SeenVm
 from moorage.wire.tuning import Tuning
 
 STALLED = "It is paused, as its host's disk is full. Nothing is lost: it goes on when there is room."
@@ -127,3 +127,12 @@ def as_reported(desired: Desired, guests: Mapping[str, Guest]) -> list[SeenVm]:
             error = STALLED if guest.stalled else guest.error
             seen.append(SeenVm(id=vm_id, state=state, boot=guest.boot, error=error, address=guest.address))
     return seen
+
+
+def disowned(desired: Desired, guests: Mapping[str, Guest]) -> list[ForeignVm]:
+    """Running guests that the service does not mention. It must not give their hardware to anyone else."""
+    return [
+        ForeignVm(name=vm_id, cpus=sorted(guest.holding.cpus), devices=sorted(guest.holding.devices))
+        for vm_id, guest in sorted(guests.items())
+        if guest.alive and vm_id not in desired.vms and vm_id not in desired.tombstones
+    ]

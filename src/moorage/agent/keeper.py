@@ -11,7 +11,7 @@ from pathlib import Path
 from structlog.typing import FilteringBoundLogger
 
 from moorage.agent import folder
-from moorage.agent.guests import Desired, Guest, as_reported, boot_is_due, observe, take_up
+from moorage.agent.guests import Desired, Guest, as_reported, boot_is_due, disowned, observe, take_up
 from moorage.agent.hypervisor import Holding, Hypervisor, Survey
 from moorage.agent.plan import (
     Delete,
@@ -29,7 +29,7 @@ from moorage.agent.plan import (
 )
 from moorage.core.clock import Clock
 from moorage.core.errors import MoorageError, Unavailable
-from moorage.wire.agent import DesiredState, Facts, ImageFile, Report
+from moorage.wire.agent import DesiredState, Facts, ImageFile, Recollection, Report
 
 Job = Fetch | Evict | Start | Unpause | ShutDown | Destroy | Delete
 """The steps that reach the hypervisor. The others change only the record."""
@@ -106,7 +106,19 @@ class Keeper:
                 revision=self._desired.revision,
                 facts=facts,
                 vms=as_reported(self._desired, self._guests) if self._survey else None,
-                foreign=list(self._survey.foreign) if self._survey else [],
+                foreign=[*self._survey.foreign, *disowned(self._desired, self._guests)]
+                if self._survey
+                else [],
+            )
+
+    def recollection(self) -> Recollection:
+        with self._lock:
+            desired = self._desired
+            return Recollection(
+                epoch=desired.epoch,
+                revision=desired.revision,
+                vms=[*desired.vms.values(), *desired.strays.values()],
+                present=sorted(self._guests.keys() - desired.tombstones),
             )
 
     def begin(self, *, in_touch: bool, but: Iterable[Job] = ()) -> tuple[list[Job], float]:

@@ -178,6 +178,10 @@ class Agent:
             self._in_touch = True
 
     def _take_up(self, state: DesiredState) -> None:
+        if state.recall:
+            self._connection.send("POST", path("agent", "recollection"), self._keeper.recollection())
+            self._poll(wait_s=0)
+            return
         if not self._keeper.take_up(state):
             raise Unavailable(
                 "agent.older_revision",

@@ -12,9 +12,9 @@ from moorage.api.context import TheSite
 from moorage.api.doorbells import Doorbells
 from moorage.api.gate import Proved
 from moorage.core.errors import Unavailable
-from moorage.services import consoles, desired, enrolment, images, reports
+from moorage.services import adoption, consoles, desired, enrolment, images, reports
 from moorage.services.enrolment import Agent
-from moorage.wire.agent import POLL_SECONDS, ConsoleTail, DesiredState, Join, Joined, Report
+from moorage.wire.agent import POLL_SECONDS, ConsoleTail, DesiredState, Join, Joined, Recollection, Report
 
 router = APIRouter(prefix="/agent", tags=["agents"])
 
@@ -47,6 +47,11 @@ async def poll(
                 await asyncio.wait_for(bell.wait(), min(wait, POLL_SECONDS, site.policy.offline_after_s / 3))
                 state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
     return state or Response(status_code=204)
+
+
+@router.post("/recollection", status_code=204)
+def recollect(site: TheSite, agent: TheAgent, recollection: Recollection) -> None:
+    adoption.take(site, agent, recollection)
 
 
 @router.post("/report", status_code=204)

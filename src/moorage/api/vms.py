@@ -57,6 +57,12 @@ def rebuild_vm(site: TheSite, caller: TheCaller, vm: str, order: wire.Rebuild) -
     return vms.rebuild_vm(site, caller, vm, order)
 
 
+@router.post("/vms/{vm}/keep")
+def keep_vm(site: TheSite, caller: TheCaller, vm: str) -> wire.Vm:
+    """Clear the flag of a VM that was adopted after a restore."""
+    return vms.keep_vm(site, caller, vm)
+
+
 @router.get("/vms/{vm}/console")
 def show_console(site: TheSite, caller: TheCaller, vm: str) -> wire.Console:
     return consoles.show_console(site, caller, vm)

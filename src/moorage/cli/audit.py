@@ -11,7 +11,7 @@ from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import PAGE_SIZE
 from moorage.core.errors import Conflict
-from moorage.core.words import counted
+from moorage.core.words import counted, listed
 from moorage.wire.audit import Event, Verdict
 
 
@@ -51,6 +51,8 @@ def doctor(as_json: JsonFlag = False) -> None:
         verdict = service.get(path("doctor"), Verdict)
     counts = {"host": verdict.hosts, "claim": verdict.claims, "binding": verdict.bindings}
     checked = ", ".join(counted(count, noun) for noun, count in counts.items())
+    if not as_json:
+        _show_leftovers(verdict)
     if verdict.ok:
         emit(verdict, as_json, lambda _: say(Text("The ledger is sound.", "green"), f" Checked {checked}."))
         return
@@ -67,3 +69,12 @@ def doctor(as_json: JsonFlag = False) -> None:
         [(row.rule, row.host, in_local_time(row.message)) for row in verdict.violations],
     )
     raise failure
+
+
+def _show_leftovers(verdict: Verdict) -> None:
+    if verdict.unheard:
+        say(f"Not heard from since the restore: {listed(verdict.unheard)}. Nothing starts there until then.")
+    if verdict.adopted:
+        say(
+            f"Adopted after a restore: {listed(verdict.adopted)}. Use `moorage vm keep` or `moorage vm delete`."
+        )

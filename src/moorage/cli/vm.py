@@ -4,6 +4,7 @@ import shlex
 import sys
 from typing import Annotated
 
+from rich.text import Text
 from typer import Argument, Option, Typer
 
 from moorage.cli import output
@@ -25,6 +26,8 @@ from moorage.wire.vms import Console, NewVm, Port, Rebuild, Vm
 app = Typer()
 
 VmName = Annotated[str, Argument(metavar="VM", help="Its name or id.")]
+
+_ADOPTED = "from its host, after a restore. `moorage vm keep` or `moorage vm delete` settles it"
 
 
 @app.command("list")
@@ -116,6 +119,13 @@ app.command(context_settings=PASSES_OPTIONS_ON)(ssh)
 
 
 @app.command()
+def keep(vm: VmName, as_json: JsonFlag = False) -> None:
+    """Clear the flag of a VM that was adopted after a restore."""
+    with connect() as service:
+        emit(service.call("POST", path("vms", vm, "keep"), None, Vm), as_json, _headline)
+
+
+@app.command()
 def delete(vm: VmName, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
     """Delete a VM and its disk."""
     confirm(f"Delete VM '{vm}' and everything on its disk?", yes)
@@ -152,7 +162,7 @@ def _show_vms(vms: list[Vm]) -> None:
             (
                 vm.name,
                 vm.project,
-                output.state(vm.state),
+                _state(vm),
                 output.labelled(vm.host, vm.simulated),
                 vm.lease,
                 len(vm.vcpus) or None,
@@ -166,12 +176,16 @@ def _show_vms(vms: list[Vm]) -> None:
     )
 
 
+def _state(vm: Vm) -> Text:
+    return Text.assemble(output.state(vm.state), (" (adopted)", "yellow") if vm.adopted else "")
+
+
 def _headline(vm: Vm) -> None:
     say(
         "VM ",
         output.bold(vm.name),
         ": ",
-        output.state(vm.state),
+        _state(vm),
         " on ",
         output.labelled(vm.host, vm.simulated),
     )
@@ -183,6 +197,7 @@ def show_vm(vm: Vm) -> None:
     output.fields(
         {
             "Note": vm.detail and output.in_local_time(vm.detail),
+            "Adopted": _ADOPTED if vm.adopted else None,
             "Lease": vm.lease or "none, so it has no end",
             "Owner": f"{vm.user}, in project {vm.project}",
             "Address": vm.address and f"{vm.address}, log in as {vm.login_user}",

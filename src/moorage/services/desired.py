@@ -9,10 +9,12 @@ from moorage.core.lifecycle import grace_s
 from moorage.core.pools import DISK
 from moorage.services import keys, networks, tuning
 from moorage.services.enrolment import Agent
+from moorage.services.memos import Memo
 from moorage.services.networks import Attached
 from moorage.services.site import Site
 from moorage.store.claims import LIVE, claims
 from moorage.store.hosts import hosts
+from moorage.store.leases import LeaseRecord, leases
 from moorage.store.transactions import Reader
 from moorage.store.vms import ImageRecord, SeedRecord, VmRecord, images, seeds, vms
 from moorage.wire.agent import DesiredState, DesiredVm, ImageFile, Interface
@@ -30,6 +32,8 @@ def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) ->
     host_id = agent.host_id
     with site.store.read() as db:
         host = hosts.get(db, host_id)
+        if host.doubt:
+            return DesiredState(epoch=db.epoch, revision=host.revision, recall=True)
         if epoch == db.epoch and host.revision <= revision:
             return None
         live = {claim.id: claim for claim in claims.find(db, host_id=host_id, state=LIVE)}
@@ -39,11 +43,15 @@ def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) ->
         )
         sources = images.by_key(db, [vm.image_id for vm in (*here, *coming)])
         setups = _setups(db, [vm for vm in here if vm.layout and not vm.deleted])
+        lease_ids = [vm.lease_id for vm in here if vm.lease_id]
+        tenancies = leases.by_key(db, lease_ids) if lease_ids else {}
         return DesiredState(
             epoch=db.epoch,
             revision=host.revision,
             vms=[
-                _desired(vm, live, sources[vm.image_id], setups.get(vm.id, _Setup()))
+                _desired(
+                    vm, live, sources[vm.image_id], setups.get(vm.id, _Setup()), tenancies.get(vm.lease_id)
+                )
                 for vm in here
                 if not vm.deleted
             ],
@@ -92,8 +100,10 @@ def _interfaces(attached: Sequence[Attached]) -> tuple[Interface, ...]:
     return tuple(found)
 
 
-def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageRecord, setup: _Setup) -> DesiredVm:
-    claim = live.get(vm.claim_id or "")
+def _desired(
+    vm: VmRecord, live: dict[str, Claim], image: ImageRecord, setup: _Setup, lease: LeaseRecord | None
+) -> DesiredVm:
+    claim, disk = live.get(vm.claim_id or ""), live[vm.disk_id or ""]
     shutdown_at = not_after = None
     if claim is None:
         not_after = 0  # It holds nothing, so if it still runs, as after a fence, it must stop at once.
@@ -107,7 +117,7 @@ def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageRecord, setup: _S
         boot=vm.boot,
         layout=vm.layout,
         image=_file(image),
-        disk_gib=live[vm.disk_id or ""].amounts[DISK],
+        disk_gib=disk.amounts[DISK],
         shutdown_at=shutdown_at,
         not_after=not_after,
         generation=vm.generation,
@@ -115,6 +125,7 @@ def _desired(vm: VmRecord, live: dict[str, Claim], image: ImageRecord, setup: _S
         login_user=image.login_user,
         keys=setup.keys,
         user_data=setup.user_data,
+        memo=Memo.of(vm, lease, disk).encode(),
     )
 
 

@@ -165,13 +165,13 @@ def _end_default(tx: Writer) -> None:
     networks.update(tx, [network.id for network in networks.find(tx, is_default=True)], is_default=False)
 
 
-def _segment(network: NetworkRecord) -> tuple[str | None, int | None, str | None]:
+def segment(network: NetworkRecord) -> tuple[str | None, int | None, str | None]:
     return network.bridge, network.vlan, network.libvirt_network
 
 
 def _require_own_addresses(db: Db, new: NetworkRecord) -> None:
     for other in every(db):
-        beside = other.id != new.id and _segment(other) == _segment(new)
+        beside = other.id != new.id and segment(other) == segment(new)
         if beside and new.addressing and other.addressing and new.addressing.overlaps(other.addressing):
             raise Conflict(
                 "network.overlap",
@@ -186,7 +186,7 @@ def _require_ports_unmoved(db: Db, old: NetworkRecord, new: NetworkRecord) -> No
     was, now = old.addressing, new.addressing
     if was and now and all(now.holds(port.address) for port in used if port.address):
         was = replace(was, first=now.first, last=now.last)
-    if used and (_segment(old), was) != (_segment(new), now):
+    if used and (segment(old), was) != (segment(new), now):
         raise _in_use(old, used, "change, but for a range that still holds their addresses")
 
 

@@ -41,14 +41,19 @@ def repair(site: Site, tx: Writer, host_id: int) -> list[Affected]:
             Affected(claim, reason, tx.fleet[draft.claims[claim_id].host_id].name if draft else None)
         )
 
+    mark(tx, host_id)
+    lifecycle.advance_host(site, tx, host_id)
+    return affected
+
+
+def mark(tx: Writer, host_id: int) -> None:
+    """Say which claims are in trouble, and move none."""
     for claim in _remarked(tx, host_id):
         ledger.commit(tx, [claim])
         if claim.trouble:
             journal.about_claim(tx, claim, "degraded", f"is degraded: {claim.trouble}", reason=claim.trouble)
         else:
             journal.about_claim(tx, claim, "restored", f"is whole again on {tx.fleet[host_id].name}")
-    lifecycle.advance_host(site, tx, host_id)
-    return affected
 
 
 def hits(db: Reader, affected: Iterable[Affected]) -> list[Hit]:

@@ -34,7 +34,7 @@ def take(site: Site, agent: enrolment.Agent, report: Report) -> None:
     enrolment.require_possible(report.facts.machine)
     with site.store.read() as db:
         old = hosts.get(db, agent.host_id)
-        if old.removed or not _brings_news(db, old, report):
+        if old.removed or old.doubt or not _brings_news(db, old, report):
             return
     with site.store.write(agent.name) as tx:
         old = hosts.get(tx, agent.host_id)

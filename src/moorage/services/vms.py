@@ -179,15 +179,25 @@ def _require_hardware(vm: VmRecord) -> None:
         )
 
 
+def keep_vm(site: Site, caller: Caller, name: str) -> Vm:
+    caller.require_admin("keep an adopted VM")
+    with site.store.write(caller.name) as tx:
+        vm = find_vm(tx, caller, name)
+        if vm.adopted:
+            vms.update(tx, [vm.id], adopted=False)
+            journal.about_vm(tx, vm, "kept", "is kept, and no longer flagged as adopted")
+        return views(tx, [vms.get(tx, vm.id)])[0]
+
+
 def delete_vm(site: Site, caller: Caller, name: str) -> None:
     caller.require_member("delete a VM")
     with site.store.write(caller.name) as tx:
         delete(tx, find_vm(tx, caller, name))
 
 
-def delete(tx: Writer, vm: VmRecord) -> None:
+def delete(tx: Writer, vm: VmRecord, how: str = "was deleted") -> None:
     """The VM leaves every list at once. Its hardware and disk are free when its host says that it is gone."""
-    journal.about_vm(tx, vm, "deleted", "was deleted")
+    journal.about_vm(tx, vm, "deleted", how)
     if vm.host_id is None:
         vms.delete(tx, id=vm.id)
         seat = claims.get(tx, vm.seat_id)
@@ -304,6 +314,7 @@ def _view(
         emulator_cpus=list(layout.emulator_cpus) if layout else [],
         devices=list(layout.devices) if layout else [],
         created_at=vm.created_at,
+        adopted=vm.adopted,
     )
 
 

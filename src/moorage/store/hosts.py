@@ -35,6 +35,14 @@ class AgentRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Doubt:
+    """The last that this database knows to have told a host, which may have been told more since."""
+
+    epoch: str | None = None
+    revision: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class HostRecord:
     id: int
     name: str
@@ -58,6 +66,8 @@ class HostRecord:
     arrived: Machine | None = None
     """What the agent sees, while that is held for review and `machine` is still the old one."""
     cordon_reason: str | None = None
+    doubt: Doubt | None = None
+    """From a restore until its agent has said what it was last told."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +107,7 @@ hosts = Rows(
         sa.Column("labels", Json(dict[str, str]), nullable=False),
         sa.Column("arrived", Json(Machine, shared=True)),
         sa.Column("cordon_reason", sa.Text),
+        sa.Column("doubt", Json(Doubt)),
     ),
 )
 

@@ -69,6 +69,8 @@ class VmRecord:
     """Rises with each rebuild, which gives it a fresh disk."""
     next_seat_id: str | None = None
     """The claim of a lease that was booked to resume it, until that starts."""
+    adopted: bool = False
+    """The database had lost it, and its host had not. An operator has yet to say that it may stay."""
 
     @property
     def cpus(self) -> GuestCpus | None:
@@ -128,6 +130,7 @@ vms = Rows(
         sa.Column("seen", Json(Sighting, shared=True), nullable=False),
         sa.Column("generation", sa.Integer, nullable=False),
         sa.Column("next_seat_id", sa.Text, sa.ForeignKey("claims.id"), index=True),
+        sa.Column("adopted", sa.Boolean, nullable=False),
     ),
 )
 

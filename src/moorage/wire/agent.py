@@ -2,6 +2,7 @@
 
 POST /v1/agent/join                 Join -> Joined; the bearer token is the invitation's secret
 GET  /v1/agent/desired              ?epoch=&revision=&wait= -> DesiredState, or 204 when nothing is newer
+POST /v1/agent/recollection         Recollection -> 204; when a desired state says `recall`
 POST /v1/agent/report               Report -> 204
 PUT  /v1/agent/consoles/{vm}        ConsoleTail -> 204
 GET  /v1/agent/images/{sha256}      the image's bytes
@@ -85,6 +86,8 @@ class Join(Reply):
     replaces: Annotated[str, Field(max_length=255)] | None = None
     """The credential that it had, if it has joined before."""
     facts: Facts
+    returning: bool = False
+    """It has served some database before, and may have VMs from then."""
 
 
 class Joined(Reply):
@@ -134,6 +137,8 @@ class DesiredVm(Reply):
     login_user: LoginUser = DEFAULT_LOGIN_USER
     keys: tuple[Annotated[str, Field(pattern="^[a-z0-9@.-]+ [A-Za-z0-9+/=]+$")], ...] = ()
     user_data: Annotated[bytes, Field(repr=False)] = b""
+    memo: str = ""
+    """The service's note to itself, for the day that it has lost the VM. The agent only keeps it."""
 
     @property
     def instance(self) -> str:
@@ -155,6 +160,18 @@ class DesiredState(Reply):
     images: list[ImageFile] = Field(default_factory=list)
     """Images that leases will soon need here."""
     tuning: Tuning | None = None
+    recall: bool = False
+    """The service may have forgotten things. This state is not to be taken up, but answered with a `Recollection`."""
+
+
+class Recollection(Reply):
+    """What a host was last told."""
+
+    epoch: str | None
+    revision: int
+    vms: list[DesiredVm]
+    present: list[str]
+    """The VMs of which a domain or a disk exists, but for those that it was told to delete."""
 
 
 class SeenVm(Reply):

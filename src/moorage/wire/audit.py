@@ -1,5 +1,7 @@
 """The event log, and the doctor's verdict."""
 
+from pydantic import Field
+
 from moorage.wire.base import Reply, Time
 
 
@@ -27,3 +29,7 @@ class Verdict(Reply):
     claims: int
     bindings: int
     violations: list[Violation]
+    adopted: list[str] = Field(default_factory=list)
+    """VMs that were taken from their hosts after a restore, and have not been kept yet. No violation."""
+    unheard: list[str] = Field(default_factory=list)
+    """Hosts that have not been heard from since a restore. No violation."""

@@ -84,3 +84,5 @@ class Vm(Reply):
     emulator_cpus: list[int]
     devices: list[Passthrough]
     created_at: Time
+    adopted: bool = False
+    """A restored database did not have it, and took it from its host. An administrator keeps or deletes it."""

@@ -14,6 +14,7 @@ from moorage.services.providers.inventories import restock
 from moorage.services.providers.vocabulary import require_known
 from moorage.services.site import Site
 from moorage.store.providers import AllocationRecord, ConsumerRecord, allocations, consumers
+from moorage.store.transactions import Writer
 
 
 def allocate(site: Site, caller: Caller, orders: Sequence[Order]) -> None:
@@ -27,6 +28,12 @@ def release(site: Site, caller: Caller, consumer: str) -> None:
             raise NotFound(
                 "allocation.not_found", f"Consumer {consumer} has no allocations.", "Nothing is left to do."
             )
+
+
+def revoke(site: Site, tx: Writer, claim_id: str) -> None:
+    """Delete all the allocations of the consumer that a claim backs."""
+    owners = (record.uuid for record in consumers.find(tx) if claim_id in record.claim_ids)
+    _carry_out(Edit(site, tx), [Order(uuid, {}, NOBODY, NOBODY) for uuid in owners], advance=False)
 
 
 def reshape(

@@ -122,6 +122,7 @@ def upgrade() -> None:
         sa.Column("labels", sa.Text(), nullable=False),
         sa.Column("arrived", sa.Text(), nullable=True),
         sa.Column("cordon_reason", sa.Text(), nullable=True),
+        sa.Column("doubt", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_hosts"),
         sa.UniqueConstraint("credential_hash", name="uq_hosts_credential_hash"),
     )
@@ -615,6 +616,7 @@ def upgrade() -> None:
         sa.Column("seen", sa.Text(), nullable=False),
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("next_seat_id", sa.Text(), nullable=True),
+        sa.Column("adopted", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["claim_id"], ["claims.id"], name="fk_vms_claim_id"),
         sa.ForeignKeyConstraint(["disk_id"], ["claims.id"], name="fk_vms_disk_id"),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="fk_vms_host_id"),
