@@ -1,0 +1,98 @@
+"""A data folder and its database as a whole: who may use them, and upgrading, restoring and moving them."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from moorage.backup_file import Header
+from moorage.core.clock import Clock
+from moorage.core.errors import Conflict, Invalid
+from moorage.server import admin_env
+from moorage.server.settings import Settings
+from moorage.services import backups
+from moorage.services.site import SYSTEM, Site
+from moorage.store import overhaul
+from moorage.store.database import Store
+from moorage.store.overhaul import Shelf
+
+SHELF = "backups"
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    header: Header
+    kept: Path | None
+    """The database that was replaced."""
+    new_admin_env: bool
+    images_without_file: list[str]
+
+
+@contextmanager
+def occupying(settings: Settings, *, serving: bool = False) -> Iterator[None]:
+    """Only replicas on PostgreSQL may share a folder. The kernel frees the lock of a process that dies."""
+    shared = serving and not settings.database_url.startswith("sqlite")
+    folder = os.open(settings.data, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(folder, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(
+                "server.already_running",
+                f"Another Moorage is using the data folder {settings.data}. Nothing was changed.",
+                "Stop it first. VMs keep running meanwhile.",
+            ) from None
+        yield
+    finally:
+        os.close(folder)
+
+
+def upgrade(settings: Settings) -> None:
+    if kept := overhaul.upgrade(settings.database_url, Shelf(settings.data / SHELF, int(time.time()))):
+        log.info("database.upgraded", backup=str(kept))
+
+
+def restore(settings: Settings, file: Path, clock: Clock = time.time) -> Restored:
+    with file.open("rb") as source:
+        header = overhaul.check(source, str(file))
+        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with occupying(settings):
+            shelf = Shelf(settings.data / SHELF, int(clock()))
+            then = partial(backups.begin_epoch, made_at=header.made_at)
+            kept = overhaul.restore(settings.database_url, source, str(file), shelf, SYSTEM, then)
+            with closing(Store(settings.database_url, clock)) as store:
+                site = Site(store, settings.data, header.url or f"http://{settings.listen}")
+                return Restored(
+                    header, kept, _renew_admin_env(site, shelf), backups.images_without_file(site)
+                )
+
+
+def move(settings: Settings, target_url: str) -> dict[str, int]:
+    if not settings.data.is_dir():
+        raise Invalid(
+            "settings.data", f"There is no data folder {settings.data}.", "Give the service's with --data."
+        )
+    with occupying(settings):
+        return overhaul.move(settings.database_url, target_url)
+
+
+def _renew_admin_env(site: Site, shelf: Shelf) -> bool:
+    """One that still works is left as it is."""
+    file = site.folder / admin_env.NAME
+    old = admin_env.read(site.folder) if file.is_file() else {}
+    token = backups.token_unless_valid(site, old.get("MOORAGE_TOKEN"))
+    if token is None:
+        return False
+    if file.is_file():
+        shutil.copy(file, shelf.place("before-restore", ".env"))
+    admin_env.write(site, token, None)
+    return True
