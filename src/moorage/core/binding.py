@@ -24,6 +24,8 @@ def bind(host: Host, claim: Claim, now: Instant) -> Bindings | Blocked:
     """The lowest free units of each pool. A child takes them from those that its parent holds."""
     if host.held:
         return Blocked(f"{host.name} is held for review, as its NUMA nodes have changed.")
+    if host.in_doubt:
+        return Blocked(f"{host.name} has not been heard from since the database was restored.")
     if claim.parent_id is None:
         if reason := _obstacle(host, claim, now):
             return Blocked(reason)

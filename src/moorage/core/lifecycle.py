@@ -23,6 +23,8 @@ class Advance:
 
 def advance(host: Host, now: Instant) -> Advance:
     """The claims that differ once everything due is done, and the units that the started ones take."""
+    if host.in_doubt and not host.down:
+        return Advance((), {})
     before = {claim.id: claim for claim in host.claims}
     changed = {claim.id: ended for claim in host.claims if (ended := _ended(host, claim, now))}
     gone = {claim.id for claim in changed.values() if claim.state is ClaimState.RELEASED}
@@ -57,6 +59,8 @@ def _ended(host: Host, claim: Claim, now: Instant) -> Claim | None:
         return None
     if claim.state is ClaimState.BOOKED:
         return replace(released(claim, now), trouble=claim.trouble or claim.waiting)
+    if claim.purpose is Purpose.DISK and host.in_doubt:
+        return None  # Its VM may have been given more time since the backup.
     if claim.purpose is Purpose.LEASE and not host.children(claim):
         return released(claim, now)
     # The clock cannot show that a guest has stopped or a disk is gone. Only the host's report can.

@@ -9,7 +9,7 @@ from moorage.core.words import counted
 from moorage.services import naming, profiles, secrets
 from moorage.services.access import Caller
 from moorage.services.site import Site
-from moorage.store.hosts import AgentRecord, CheckRecord, HostRecord, hosts, next_host_id
+from moorage.store.hosts import AgentRecord, CheckRecord, Doubt, HostRecord, hosts, next_host_id
 from moorage.store.identity import InvitationRecord, invitations
 from moorage.store.transactions import Writer
 from moorage.wire.agent import Facts, Join, Joined, JoinToken
@@ -85,6 +85,8 @@ def join(site: Site, invitation_id: str, request: Join) -> Joined:
             {},
             tx.now,
             tx.revision,
+            # It has served another database, or a later state of this one, and may have VMs from then.
+            doubt=Doubt() if request.replaces else None,
         )
         hosts.add(tx, host)
         tx.touch(host.id)

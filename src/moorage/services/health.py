@@ -51,6 +51,8 @@ def _complaints(host: Host, record: HostRecord) -> Iterator[tuple[str, str]]:
         yield "fenced", "It was declared to run nothing."
     elif not host.online:
         yield "offline", "Its agent has stopped answering."
+    if host.in_doubt:
+        yield "unheard", "It has not been heard from since the database was restored."
     if record.cordoned:
         yield "cordoned", record.cordon_reason or "It takes no new work."
     for card in host.inventory.card_choice.dirty:

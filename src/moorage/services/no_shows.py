@@ -53,5 +53,8 @@ def _could_have_come(db: Reader, lease: LeaseRecord) -> bool:
     """Nobody is blamed for hardware that is late or degraded, or that cannot run a VM."""
     seats = claims.find(db, lease_id=lease.id, purpose=Purpose.LEASE)
     live = [(seat, db.fleet.get(seat.host_id)) for seat in seats if seat.state in LIVE]
-    usable = (seat.state is not ClaimState.BOOKED and host and host.runs_vms for seat, host in live)
+    usable = (
+        seat.state is not ClaimState.BOOKED and host and host.runs_vms and not host.in_doubt
+        for seat, host in live
+    )
     return bool(live) and all(usable) and not any(seat.trouble for seat in seats)

@@ -105,6 +105,7 @@ def _host(record: HostRecord, inventory: Inventory, membership: Membership, **pa
         cordoned=record.cordoned or record.arrived is not None,
         held=record.arrived is not None,
         fenced=record.fenced,
+        in_doubt=record.doubt is not None,
         simulated=record.agent.simulated,
         runs_vms=record.agent.runs_vms,
         pins=record.agent.pins,

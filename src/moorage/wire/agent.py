@@ -86,8 +86,6 @@ class Join(Reply):
     replaces: Annotated[str, Field(max_length=255)] | None = None
     """The credential that it had, if it has joined before."""
     facts: Facts
-    returning: bool = False
-    """It has served some database before, and may have VMs from then."""
 
 
 class Joined(Reply):

@@ -30,6 +30,7 @@ def examine(site: Site, caller: Caller) -> Verdict:
     caller.require_admin("run the doctor")
     with site.store.read() as db:
         books = read_books(db)
+        unheard = [host.name for host in db.fleet.values() if host.in_doubt]
     violations = [
         Violation(rule=rule, host=page.name, message=message)
         for page in books.pages
@@ -43,4 +44,6 @@ def examine(site: Site, caller: Caller) -> Verdict:
         claims=sum(len(page.claims) for page in books.pages),
         bindings=sum(len(page.bindings) for page in books.pages),
         violations=violations,
+        adopted=[vm.name for page in books.pages for vm in page.vms if vm.adopted and not vm.deleted],
+        unheard=unheard,
     )
