@@ -38,6 +38,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "notice": Command("notice:app", "Read notices, and send them to mail, chat or a calendar"),
         "events": Command("audit:events", "Show who changed what, and when"),
         "doctor": Command("audit:doctor", "Check the ledger's invariants by brute force"),
+        "backup": Command("backup:backup", "Copy the running service's database to a file"),
     },
     "Declare": {
         "apply": Command("apply:apply", "Make things as files declare them"),
@@ -56,6 +57,8 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "demo": Command("demo:demo", "Run the service with a simulated GPU fleet"),
         "serve": Command("serve:serve", "Run the service"),
         "reset-admin": Command("serve:reset_admin", "Replace a lost admin.env, on the service's machine"),
+        "restore": Command("restore:restore", "Put a backup in the place of a stopped service's database"),
+        "move-database": Command("restore:move_database", "Move a stopped service from SQLite to PostgreSQL"),
         "agent": Command("agent:agent", "Run the agent of this host"),
         "sim": Command("sim:sim", "Run simulated hosts"),
     },
