@@ -8,6 +8,7 @@ from moorage.api import (
     agents,
     aggregates,
     audit,
+    backups,
     devices,
     errors,
     flavors,
@@ -57,6 +58,7 @@ _FOR_PEOPLE = (
     usage,
     identity,
     audit,
+    backups,
     quotas,
     manifests,
 )

@@ -17,15 +17,15 @@ URL = "url"
 _OF_TLS = ("MOORAGE_FINGERPRINT", "OS_CACERT")
 
 
-def write(site: Site, token: str, password: str) -> None:
+def write(site: Site, token: str, password: str | None) -> None:
+    """Without the password, as after a restore, the stock clients use the token."""
+    by_password = {"OS_USERNAME": ADMIN, "OS_PASSWORD": password or "", "OS_USER_DOMAIN_NAME": "Default"}
     values = {
         **_whereabouts(site),
         "MOORAGE_TOKEN": token,
-        "OS_AUTH_TYPE": "password",
-        "OS_USERNAME": ADMIN,
-        "OS_PASSWORD": password,
+        "OS_AUTH_TYPE": "password" if password else "v3token",
+        **(by_password if password else {"OS_TOKEN": token}),
         "OS_PROJECT_NAME": ADMIN,
-        "OS_USER_DOMAIN_NAME": "Default",
         "OS_PROJECT_DOMAIN_NAME": "Default",
     }
     _save(site.folder / NAME, _lines(values))

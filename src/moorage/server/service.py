@@ -22,7 +22,7 @@ from moorage.openstack.network import app as neutron
 from moorage.openstack.orchestration import app as heat
 from moorage.openstack.placement import app as placement
 from moorage.openstack.reservation import app as blazar
-from moorage.server import admin_env, limits, observing, tls
+from moorage.server import admin_env, installation, limits, observing, tls
 from moorage.server.admission import Admission
 from moorage.server.settings import Settings
 from moorage.server.ticker import ticking
@@ -35,8 +35,9 @@ SHUTDOWN_S = 3
 
 
 def open_site(settings: Settings, url: str, clock: Clock | None = None, authority: str | None = None) -> Site:
-    """A new database gets its tables, its administrator and `admin.env`."""
+    """A new database gets its tables, its administrator and `admin.env`. An older one is upgraded."""
     with _in_data_folder(settings):
+        installation.upgrade(settings)
         store = Store(settings.database_url, clock)
         public = bool(settings.public_url)
         site = Site(store, settings.data, url, settings.policy, url_is_public=public, authority=authority)
@@ -82,6 +83,7 @@ def running(settings: Settings) -> Iterator[Site]:
         listener = stack.enter_context(_listen(*settings.address))
         url = url_of(settings, listener.getsockname()[1])
         with _in_data_folder(settings):
+            stack.enter_context(installation.occupying(settings, serving=True))
             secured = tls.prepare(settings, url)
         # Behind a proxy, clients meet the proxy's certificate.
         authority = secured.authority if secured and not settings.behind_proxy else None
