@@ -183,7 +183,7 @@ def test_a_restart_renews_the_certificate_under_the_same_fingerprint(tmp_path):
             met.append((admin.json("whoami")["fingerprint"], ssl.get_server_certificate(address_of(served))))
     (first, old), (second, new) = met
     assert (first == second, old == new) == (True, False)
-    assert (tmp_path / tls.AUTHORITY).stat().st_mode & 0o077 == 0
+    assert [(tmp_path / name).stat().st_mode & 0o077 for name in (tls.AUTHORITY, "moorage.db")] == [0, 0]
 
 
 def address_of(served):

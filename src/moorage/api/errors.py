@@ -34,7 +34,5 @@ def install(app: FastAPI) -> None:
 
 
 def reply(error: MoorageError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
-    if wait_s := error.details.get("retry_after_s"):
-        headers["Retry-After"] = str(wait_s)
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else error.headers
     return JSONResponse(error.as_json(), error.status, headers)

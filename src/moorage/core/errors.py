@@ -17,6 +17,11 @@ class MoorageError(Exception):
         self.hint = hint
         self.details = dict(details or {})
 
+    @property
+    def headers(self) -> dict[str, str]:
+        wait_s = self.details.get("retry_after_s")
+        return {"Retry-After": str(wait_s)} if wait_s else {}
+
     def as_json(self) -> dict[str, object]:
         return {"error": {"code": self.code, "message": self.message, "hint": self.hint, **self.details}}
 

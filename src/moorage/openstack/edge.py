@@ -148,9 +148,7 @@ def _answer_failures(service: FastAPI, form: ErrorForm) -> None:
 
 
 def _failure(form: ErrorForm, error: MoorageError) -> Response:
-    wait_s = error.details.get("retry_after_s")
-    headers = {"retry-after": str(wait_s)} if wait_s else None
-    return reply(form(error.status, error.code, _text(error)), error.status, headers)
+    return reply(form(error.status, error.code, _text(error)), error.status, error.headers)
 
 
 def _text(error: MoorageError) -> str:

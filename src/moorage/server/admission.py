@@ -89,10 +89,7 @@ class Admission:
 
     def _refusal(self, request: Request, error: MoorageError) -> Response:
         prefix = "/" + request.scope["path"].removeprefix("/").partition("/")[0]
-        response = self._refusers.get(prefix, self._refusers[""])(request, error)
-        if wait_s := error.details.get("retry_after_s"):
-            response.headers["retry-after"] = str(wait_s)
-        return response
+        return self._refusers.get(prefix, self._refusers[""])(request, error)
 
 
 class _Stop(BaseException):

@@ -1,5 +1,6 @@
 """Putting the service together, and running it."""
 
+import logging
 import resource
 import socket
 import threading
@@ -38,6 +39,8 @@ def open_site(settings: Settings, url: str, clock: Clock | None = None, authorit
     """A new database gets its tables, its administrator and `admin.env`. An older one is upgraded."""
     with _in_data_folder(settings):
         installation.upgrade(settings)
+        if not (settings.database or settings.sqlite_file.exists()):
+            settings.sqlite_file.touch(0o600)  # The folder may have been there, and open to all.
         store = Store(settings.database_url, clock)
         public = bool(settings.public_url)
         site = Site(store, settings.data, url, settings.policy, url_is_public=public, authority=authority)
@@ -115,6 +118,7 @@ def _serving(
     )
     # asyncio gives each TLS connection a buffer of this size. Its own 256 KiB would be a GiB for 2,000 agents.
     sslproto.SSLProtocol.max_size = 32 * limits.KIB
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()
@@ -123,6 +127,11 @@ def _serving(
     finally:
         server.should_exit = True
         thread.join()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """An idle TLS client does not answer a goodbye, which uvicorn takes for an error of every shutdown."""
+    return not record.getMessage().startswith("Cancel 0 running task")
 
 
 def _allow_many_files() -> None:

@@ -52,8 +52,7 @@ class Visit:
         page = templates.get_template(f"{template}.html").render(common | values)
         if self.problem is None:
             return HTMLResponse(page)
-        wait_s = self.problem.details.get("retry_after_s")
-        return HTMLResponse(page, self.problem.status, {"retry-after": str(wait_s)} if wait_s else None)
+        return HTMLResponse(page, self.problem.status, self.problem.headers)
 
     def attempt(self, change: Callable[[], Response], page: Callable[[Self], Response]) -> Response:
         """A refusal shows the form's own page again, with the cause and with what was typed."""

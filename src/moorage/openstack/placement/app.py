@@ -133,7 +133,7 @@ def _refuse(request: Request, error: MoorageError) -> Response:
     minor = 0
     with suppress(MoorageError):
         minor = VERSIONS.choose(request.headers).minor
-    return Response(msgspec.json.encode(failures.as_json(error, minor)), error.status, media_type=JSON)
+    return Response(msgspec.json.encode(failures.as_json(error, minor)), error.status, error.headers, JSON)
 
 
 def _versions(method: str) -> Reply:
