@@ -8,6 +8,7 @@ import pytest
 
 from moorage.agent import folder
 from moorage.agent.disks import GIB, Disks
+from moorage.client.retries import Retries
 from moorage.core.errors import Conflict, Invalid, MoorageError, Unavailable
 from moorage.hardware.presets import PRESETS
 from moorage.sim.host import SimulatedHost
@@ -18,7 +19,8 @@ def host(data, service, token=TOKEN, name="h1"):
     return SimulatedHost(name, PRESETS["gpu8"], data, token, http=service.http)
 
 
-def test_a_join_whose_answer_was_lost_is_repeated_with_the_same_private_credential(tmp_path):
+def test_a_join_whose_answer_was_lost_is_repeated_with_the_same_private_credential(tmp_path, monkeypatch):
+    monkeypatch.setattr(Retries, "wait_after_loss", lambda *_: False)  # The agent gives up, and is run again.
     service = ScriptedService()
     service.loses_answers = True
     with pytest.raises(Unavailable):
