@@ -51,7 +51,6 @@ class Store:
             if connection.execute(revision.READ).first() is None:
                 connection.execute(revision.table.insert().values(epoch=str(uuid.uuid4()), value=0))
             self._epoch, self._announced = connection.execute(revision.READ).one()
-        self.clock()
 
     def close(self) -> None:
         self.backend.close()

@@ -98,11 +98,14 @@ class Postgres(Backend):
         return time.monotonic() + self._offset
 
     def set_clock(self) -> None:
-        """It moves only as far as it is provably wrong, so a slow answer does not make it jitter."""
         with self.unlocked() as connection:
-            asked = time.monotonic()
-            there = connection.execute(_TIME).scalar_one()
-            self._offset = min(max(self._offset, there - time.monotonic()), there - asked)
+            self._set_clock(connection)
+
+    def _set_clock(self, connection: sa.Connection) -> None:
+        """It moves only as far as it is provably wrong, so a slow answer does not make it jitter."""
+        asked = time.monotonic()
+        there = connection.execute(_TIME).scalar_one()
+        self._offset = min(max(self._offset, there - time.monotonic()), there - asked)
 
     def unlocked(self) -> AbstractContextManager[sa.Connection]:
         """Each statement commits by itself, so a process that freezes here holds nobody up."""
@@ -124,6 +127,8 @@ class Postgres(Backend):
                     log.warning("replica.evicted", process=process, silent_s=FROZEN_AFTER_S)
                 if time.monotonic() >= deadline:
                     raise busy()
+            # So that no write seems earlier than another replica's before it.
+            self._set_clock(connection)
             yield connection
             self._commit(connection)
 
