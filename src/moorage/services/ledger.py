@@ -97,10 +97,20 @@ def unbind(tx: Writer, host_id: int, units: Sequence[Unit]) -> None:
 
 def amend(tx: Writer, host_id: int, changed: Sequence[Claim]) -> None:
     """Write claims that follow facts on a host, which the guard cannot refuse. `repair` deals with the losers."""
-    known = {claim.id for claim in tx.fleet[host_id].claims}
+    known = claims.by_key(tx, [claim.id for claim in changed])
     claims.add(tx, *(claim for claim in changed if claim.id not in known))
     claims.save(tx, *(claim for claim in changed if claim.id in known))
-    tx.touch(host_id)
+    tx.touch(*{host_id, *(claim.host_id for claim in known.values())})
+
+
+def overrule(tx: Writer, changed: Sequence[Claim], units: Bindings, host_id: int) -> None:
+    """Write claims as a host remembers them, with `units` in place of all that they held there."""
+    host, written = tx.fleet[host_id], {claim.id for claim in changed}
+    amend(tx, host_id, changed)
+    unbind(
+        tx, host_id, [unit for unit, by in host.bindings.items() if by.claim_id in written or unit in units]
+    )
+    bind(tx, host, units)
 
 
 def rename(tx: Writer, host: Host, names: Mapping[Unit, Unit]) -> None:
