@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from moorage.client.connection import Connection, path
-from moorage.client.paging import fetch_all
+from moorage.client.paging import fetch_all, fetch_latest
 from moorage.wire.agent import JoinToken
 from moorage.wire.identity import Project
 from tests.support.processes import cli, eventually, free_port
@@ -170,7 +170,7 @@ def test_events_end_with_the_newest_however_they_are_paged(lab, monkeypatch):
     assert [event["subject"] for event in lab.json("events --kind lease.booked --limit 1")] == ["logged"]
     line = f"events --limit 3 --before {lab.json('events')[-1]['id'] + 1}"
     whole = lab.json(line)
-    monkeypatch.setattr("moorage.cli.audit.PAGE_SIZE", 2)
+    monkeypatch.setitem(fetch_latest.__kwdefaults__, "page_size", 2)
     assert (len(whole), lab.json(line)) == (3, whole)
 
 

@@ -2,17 +2,20 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
 from moorage.services import aggregates
+from moorage.services.paging import page_of
 from moorage.wire import aggregates as wire
 
 router = APIRouter(tags=["aggregates"])
 
 
 @router.get("/aggregates")
-def list_aggregates(site: TheSite, caller: TheCaller) -> list[wire.Aggregate]:
-    return aggregates.list_aggregates(site, caller)
+def list_aggregates(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[wire.Aggregate]:
+    return page_of(aggregates.list_aggregates(site, caller), limit, after)
 
 
 @router.post("/aggregates", status_code=201)

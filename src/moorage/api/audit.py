@@ -1,10 +1,8 @@
 """Routes for the event log and the doctor."""
 
-from typing import Annotated
+from fastapi import APIRouter
 
-from fastapi import APIRouter, Query
-
-from moorage.api.context import Limit, TheCaller, TheSite
+from moorage.api.context import Before, Limit, TheCaller, TheSite
 from moorage.services import doctor, journal
 from moorage.wire.audit import Event, Verdict
 
@@ -16,7 +14,7 @@ def list_events(
     site: TheSite,
     caller: TheCaller,
     limit: Limit = 100,
-    before: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+    before: Before = None,
     kind: str | None = None,
     subject: str | None = None,
 ) -> list[Event]:

@@ -22,3 +22,7 @@ TheSite = Annotated[Site, Depends(_site)]
 TheCaller = Annotated[access.Caller, Depends(authenticated)]
 Limit = Annotated[int, Query(ge=1, le=PAGE, description="A shorter page is the last.")]
 After = Annotated[str | None, Query(description="The id of the last item of the page before.")]
+AfterName = Annotated[str | None, Query(description="The name of the last item of the page before.")]
+Before = Annotated[
+    int | None, Query(ge=0, lt=2**31, description="The id of the first item of the page after.")
+]

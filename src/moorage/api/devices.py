@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import PAGE, Limit, TheCaller, TheSite
+from moorage.api.context import PAGE, AfterName, Limit, TheCaller, TheSite
 from moorage.services import aliases, devices
+from moorage.services.paging import page_of
 from moorage.wire import devices as wire
 from moorage.wire.base import Line
 
@@ -30,8 +31,10 @@ def clean_devices(site: TheSite, caller: TheCaller, host: str, order: wire.Clean
 
 
 @router.get("/aliases")
-def list_aliases(site: TheSite, caller: TheCaller) -> list[wire.Alias]:
-    return aliases.list_aliases(site, caller)
+def list_aliases(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: AfterName = None
+) -> list[wire.Alias]:
+    return page_of(aliases.list_aliases(site, caller), limit, after, "name")
 
 
 @router.put("/aliases/{name}")

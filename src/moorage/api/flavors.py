@@ -2,8 +2,9 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.services import flavors
+from moorage.services.paging import page_of
 from moorage.wire import flavors as wire
 from moorage.wire.base import Name
 
@@ -11,8 +12,10 @@ router = APIRouter(tags=["flavors"])
 
 
 @router.get("/flavors")
-def list_flavors(site: TheSite, caller: TheCaller) -> list[wire.Flavor]:
-    return flavors.list_flavors(site, caller)
+def list_flavors(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[wire.Flavor]:
+    return page_of(flavors.list_flavors(site, caller), limit, after)
 
 
 @router.get("/flavors/{flavor}")

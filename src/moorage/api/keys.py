@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
 from moorage.services import keys, sharing
+from moorage.services.paging import page_of
 from moorage.wire.keys import Key, NewKey, Share
 from moorage.wire.leases import Lease
 
@@ -12,8 +13,8 @@ router = APIRouter(tags=["keys"])
 
 
 @router.get("/keys")
-def list_keys(site: TheSite, caller: TheCaller) -> list[Key]:
-    return keys.list_keys(site, caller)
+def list_keys(site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None) -> list[Key]:
+    return page_of(keys.list_keys(site, caller), limit, after)
 
 
 @router.post("/keys", status_code=201)

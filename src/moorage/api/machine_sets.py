@@ -2,16 +2,19 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.services.machine_sets import sets
+from moorage.services.paging import page_of
 from moorage.wire import machine_sets as wire
 
 router = APIRouter(tags=["machine sets"])
 
 
 @router.get("/machinesets")
-def list_machine_sets(site: TheSite, caller: TheCaller) -> list[wire.MachineSet]:
-    return sets.list_sets(site, caller)
+def list_machine_sets(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[wire.MachineSet]:
+    return page_of(sets.list_sets(site, caller), limit, after)
 
 
 @router.get("/machinesets/{machineset}")

@@ -2,17 +2,18 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
 from moorage.services import networks
+from moorage.services.paging import page_of
 from moorage.wire.networks import Network, NewNetwork
 
 router = APIRouter(tags=["networks"])
 
 
 @router.get("/networks")
-def list_networks(site: TheSite) -> list[Network]:
-    return networks.list_networks(site)
+def list_networks(site: TheSite, limit: Limit = PAGE, after: After = None) -> list[Network]:
+    return page_of(networks.list_networks(site), limit, after)
 
 
 @router.post("/networks", status_code=201)

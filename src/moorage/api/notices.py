@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from moorage.api.context import Limit, TheCaller, TheSite
+from moorage.api.context import PAGE, After, Before, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent_with_secret
 from moorage.services import feeds, notices
+from moorage.services.paging import page_of
 from moorage.wire.audit import Event
 from moorage.wire.notices import Destination, Feed, NewDestination
 
@@ -13,14 +14,16 @@ public = APIRouter(tags=["public"])
 
 
 @router.get("/notices")
-def list_notices(site: TheSite, caller: TheCaller, limit: Limit = 100) -> list[Event]:
+def list_notices(site: TheSite, caller: TheCaller, limit: Limit = 100, before: Before = None) -> list[Event]:
     """The latest notices about the caller's own leases and VMs, oldest first."""
-    return notices.list_notices(site, caller, limit)
+    return notices.list_notices(site, caller, limit, before)
 
 
 @router.get("/destinations")
-def list_destinations(site: TheSite, caller: TheCaller) -> list[Destination]:
-    return notices.list_destinations(site, caller)
+def list_destinations(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[Destination]:
+    return page_of(notices.list_destinations(site, caller), limit, after)
 
 
 @router.post("/destinations", status_code=201)

@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
 from moorage.services import outages
+from moorage.services.paging import page_of
 from moorage.wire.outages import NewOutage, Outage, OutageOutcome
 
 router = APIRouter(tags=["outages"])
@@ -18,8 +19,8 @@ def add_outage(site: TheSite, caller: TheCaller, order: NewOutage) -> OutageOutc
 
 
 @router.get("/outages")
-def list_outages(site: TheSite) -> list[Outage]:
-    return outages.list_outages(site)
+def list_outages(site: TheSite, limit: Limit = PAGE, after: After = None) -> list[Outage]:
+    return page_of(outages.list_outages(site), limit, after)
 
 
 @router.delete("/outages/{outage_id}", status_code=204)

@@ -2,16 +2,19 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, AfterName, Limit, TheCaller, TheSite
 from moorage.services import hardware_changes, profiles
+from moorage.services.paging import page_of
 from moorage.wire import profiles as wire
 
 router = APIRouter(tags=["profiles"])
 
 
 @router.get("/profiles")
-def list_profiles(site: TheSite, caller: TheCaller) -> list[wire.Profile]:
-    return profiles.list_profiles(site, caller)
+def list_profiles(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: AfterName = None
+) -> list[wire.Profile]:
+    return page_of(profiles.list_profiles(site, caller), limit, after, "name")
 
 
 @router.get("/profiles/{profile}")

@@ -2,17 +2,20 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, AfterName, Limit, TheCaller, TheSite
 from moorage.services import properties
+from moorage.services.paging import page_of
 from moorage.wire.properties import Property, PropertyChange
 
 router = APIRouter(tags=["hosts"])
 
 
 @router.get("/properties")
-def list_properties(site: TheSite, caller: TheCaller) -> list[Property]:
+def list_properties(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: AfterName = None
+) -> list[Property]:
     """What filters can use, with the values that hosts have."""
-    return properties.list_properties(site, caller)
+    return page_of(properties.list_properties(site, caller), limit, after, "name")
 
 
 @router.patch("/properties/{name:path}")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, AfterName, Limit, TheCaller, TheSite
 from moorage.services import quotas
 from moorage.wire.quotas import Quota, QuotaChange
 
@@ -10,9 +10,11 @@ router = APIRouter(tags=["quotas"])
 
 
 @router.get("/quotas")
-def list_quotas(site: TheSite, caller: TheCaller) -> list[Quota]:
+def list_quotas(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: AfterName = None
+) -> list[Quota]:
     """The quota and use of each project that the caller may see."""
-    return quotas.list_quotas(site, caller)
+    return quotas.list_quotas(site, caller, limit, after)
 
 
 @router.get("/quotas/{project}")

@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter
 
-from moorage.api.context import TheCaller, TheSite
+from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
+from moorage.services.paging import page_of
 from moorage.services.stacks import changes, reading
 from moorage.wire.stacks import Stack, StackSummary
 
@@ -10,8 +11,10 @@ router = APIRouter(tags=["stacks"])
 
 
 @router.get("/stacks")
-def list_stacks(site: TheSite, caller: TheCaller) -> list[StackSummary]:
-    return reading.list_stacks(site, caller, all_projects=True)
+def list_stacks(
+    site: TheSite, caller: TheCaller, limit: Limit = PAGE, after: After = None
+) -> list[StackSummary]:
+    return page_of(reading.list_stacks(site, caller, all_projects=True), limit, after)
 
 
 @router.get("/stacks/{stack}")

@@ -11,6 +11,7 @@ from moorage.cli.outage import show_hits
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.words import listed
 from moorage.wire.aggregates import Aggregate, AggregateChange, AggregateOutcome, NewAggregate
 
@@ -25,7 +26,7 @@ Metadata = Annotated[list[str] | None, Option("--metadata", metavar="KEY=VALUE",
 def list_aggregates(as_json: JsonFlag = False) -> None:
     """List the groups that --in takes."""
     with connect() as service:
-        emit(service.get(path("aggregates"), list[Aggregate]), as_json, _show_aggregates)
+        emit(fetch_all(service, path("aggregates"), Aggregate), as_json, _show_aggregates)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from moorage.cli.output import JsonFlag, emit, emit_deleted
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.wire.devices import Alias, AliasSpec, DeviceType, NumaPolicy, Selector
 
 app = Typer()
@@ -22,7 +23,7 @@ AliasName = Annotated[str, Argument(metavar="NAME")]
 def list_aliases(as_json: JsonFlag = False) -> None:
     """List the names that --device takes."""
     with connect() as service:
-        emit(service.get(path("aliases"), list[Alias]), as_json, _show)
+        emit(fetch_all(service, path("aliases"), Alias, key="name"), as_json, _show)
 
 
 @app.command("set")

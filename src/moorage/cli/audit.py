@@ -9,7 +9,7 @@ from typer import Option
 from moorage.cli.output import JsonFlag, emit, in_local_time, local_time, print_json, say, table
 from moorage.cli.session import connect
 from moorage.client.connection import path
-from moorage.client.paging import PAGE_SIZE
+from moorage.client.paging import fetch_latest
 from moorage.core.errors import Conflict
 from moorage.core.words import counted, listed
 from moorage.wire.audit import Event, Verdict
@@ -23,14 +23,10 @@ def events(
     as_json: JsonFlag = False,
 ) -> None:
     """Show who changed what, and when. The newest comes last."""
-    found: list[Event] = []
     with connect() as service:
-        while wanted := min(limit - len(found), PAGE_SIZE):
-            query = {"limit": wanted, "before": found[0].id if found else before}
-            page = service.get(path("events"), list[Event], {**query, "kind": kind, "subject": subject})
-            found = page + found
-            if len(page) < wanted:
-                break
+        found = fetch_latest(
+            service, path("events"), limit, {"before": before, "kind": kind, "subject": subject}
+        )
     emit(found, as_json, _show_events)
 
 

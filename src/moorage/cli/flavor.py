@@ -11,6 +11,7 @@ from moorage.cli.orders import order, pairs
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.sizes import parse_size_mib
 from moorage.wire.flavors import Flavor, FlavorSpec
 
@@ -23,7 +24,7 @@ FlavorName = Annotated[str, Argument(metavar="NAME")]
 def list_flavors(as_json: JsonFlag = False) -> None:
     """List the names that --flavor takes."""
     with connect() as service:
-        emit(service.get(path("flavors"), list[Flavor]), as_json, _show_flavors)
+        emit(fetch_all(service, path("flavors"), Flavor), as_json, _show_flavors)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from moorage.cli.output import JsonFlag, bold, command, emit, say
 from moorage.cli.session import connect
 from moorage.cli.setup import read_text
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.errors import not_found
 from moorage.core.ssh_keys import parse_key
 from moorage.core.words import listed
@@ -43,7 +44,7 @@ def add(
 def list_keys(as_json: JsonFlag = False) -> None:
     """List your keys."""
     with connect() as service:
-        emit(service.get(path("keys"), list[Key]), as_json, _show_keys)
+        emit(fetch_all(service, path("keys"), Key), as_json, _show_keys)
 
 
 @app.command()
@@ -54,7 +55,7 @@ def remove(
     """Remove a key. It opens a running VM until that is rebooted."""
     with connect() as service:
         # A fingerprint may hold a '/', and so cannot be part of a path.
-        own = service.get(path("keys"), list[Key])
+        own = fetch_all(service, path("keys"), Key)
         found = next((each for each in own if key in (each.name, each.id, each.fingerprint)), None)
         if found is None:
             raise not_found("key", key, (each.name for each in own))

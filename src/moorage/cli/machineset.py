@@ -11,6 +11,7 @@ from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, labelled, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.wire.machine_sets import MachineSet, Scale, WaitingMachine
 from moorage.wire.vms import Vm
 
@@ -23,7 +24,7 @@ SetName = Annotated[str, Argument(metavar="SET")]
 def list_sets(as_json: JsonFlag = False) -> None:
     """List machine sets."""
     with connect() as service:
-        emit(service.get(path("machinesets"), list[MachineSet]), as_json, _show_sets)
+        emit(fetch_all(service, path("machinesets"), MachineSet), as_json, _show_sets)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, say
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.wire.networks import Network, NewNetwork
 
 app = Typer()
@@ -64,7 +65,7 @@ def add(
 def list_networks(as_json: JsonFlag = False) -> None:
     """List networks."""
     with connect() as service:
-        emit(service.get(path("networks"), list[Network]), as_json, _show_networks)
+        emit(fetch_all(service, path("networks"), Network), as_json, _show_networks)
 
 
 @app.command()

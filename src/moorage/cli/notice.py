@@ -9,7 +9,7 @@ from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, say, table
 from moorage.cli.session import connect
 from moorage.client.connection import path
-from moorage.client.paging import PAGE_SIZE
+from moorage.client.paging import fetch_all, fetch_latest
 from moorage.wire.audit import Event
 from moorage.wire.notices import Destination, Feed, NewDestination
 
@@ -40,7 +40,7 @@ def add(
 def list_destinations(as_json: JsonFlag = False) -> None:
     """List where notices go, without the secrets in URLs."""
     with connect() as service:
-        emit(service.get(path("destinations"), list[Destination]), as_json, _show_destinations)
+        emit(fetch_all(service, path("destinations"), Destination), as_json, _show_destinations)
 
 
 @app.command()
@@ -61,12 +61,12 @@ def try_destination(destination: IdArgument, as_json: JsonFlag = False) -> None:
 
 @app.command()
 def read(
-    limit: Annotated[int, Option(metavar="N", min=1, max=PAGE_SIZE, help="How many of the newest.")] = 30,
+    limit: Annotated[int, Option(metavar="N", min=1, help="How many of the newest.")] = 30,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the notices about your own leases and VMs. The newest comes last."""
     with connect() as service:
-        emit(service.get(path("notices"), list[Event], {"limit": limit}), as_json, _show_notices)
+        emit(fetch_latest(service, path("notices"), limit), as_json, _show_notices)
 
 
 @app.command()

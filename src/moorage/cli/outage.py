@@ -12,6 +12,7 @@ from moorage.cli.request import read_window
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.errors import MoorageError
 from moorage.core.words import listed
 from moorage.wire.outages import Hit, NewOutage, Outage, OutageOutcome
@@ -59,7 +60,7 @@ def add(
 def list_outages(as_json: JsonFlag = False) -> None:
     """List the outages that are not over."""
     with connect() as service:
-        emit(service.get(path("outages"), list[Outage]), as_json, _show_outages)
+        emit(fetch_all(service, path("outages"), Outage), as_json, _show_outages)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from moorage.cli.output import JsonFlag, bold, emit, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.allotment import CpuFunction, page_size_text
 from moorage.core.cpulist import format_cpulist
 from moorage.core.profiles import Part, Settings
@@ -27,7 +28,7 @@ _LETTERS = dict(zip(CpuFunction, "PVSI.", strict=True))
 def list_profiles(as_json: JsonFlag = False) -> None:
     """List profiles, and how their hosts stand."""
     with connect() as service:
-        emit(service.get(path("profiles"), list[Profile]), as_json, _show_profiles)
+        emit(fetch_all(service, path("profiles"), Profile, key="name"), as_json, _show_profiles)
 
 
 @app.command()

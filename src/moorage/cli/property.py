@@ -9,6 +9,7 @@ from moorage.cli.output import JsonFlag, bold, emit, say, table
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.words import listed
 from moorage.wire.properties import Property, PropertyChange
 
@@ -21,7 +22,7 @@ _VALUES_SHOWN = 8
 def list_properties(as_json: JsonFlag = False) -> None:
     """List what --where can use, with each value and the number of hosts that have it."""
     with connect() as service:
-        emit(service.get(path("properties"), list[Property]), as_json, _show_properties)
+        emit(fetch_all(service, path("properties"), Property, key="name"), as_json, _show_properties)
 
 
 @app.command("set")

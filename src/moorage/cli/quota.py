@@ -9,6 +9,7 @@ from moorage.cli.output import Cell, JsonFlag, bold, emit, say, table
 from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.clock import length_text
 from moorage.core.sizes import parse_length_s
 from moorage.wire.identity import User
@@ -71,7 +72,7 @@ def show(project: ProjectArgument = None, site: SiteFlag = False, as_json: JsonF
 def list_quotas(as_json: JsonFlag = False) -> None:
     """List each project's present use, and its limits."""
     with connect() as service:
-        emit(service.get(path("quotas"), list[Quota]), as_json, _show_all)
+        emit(fetch_all(service, path("quotas"), Quota, key="project"), as_json, _show_all)
 
 
 def _route(project: str | None) -> str:

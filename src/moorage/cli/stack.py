@@ -13,6 +13,7 @@ from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.paging import fetch_all
 from moorage.core.words import counted
 from moorage.wire.stacks import Stack, StackResource, StackSummary
 
@@ -25,7 +26,7 @@ StackName = Annotated[str, Argument(metavar="STACK", help="Its name, or for anot
 def list_stacks(as_json: JsonFlag = False) -> None:
     """List the stacks that Heat templates have made."""
     with connect() as service:
-        emit(service.get(path("stacks"), list[StackSummary]), as_json, _show_stacks)
+        emit(fetch_all(service, path("stacks"), StackSummary), as_json, _show_stacks)
 
 
 @app.command()

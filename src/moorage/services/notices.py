@@ -66,10 +66,10 @@ def try_destination(site: Site, caller: Caller, destination_id: str) -> None:
         )
 
 
-def list_notices(site: Site, caller: Caller, limit: int) -> list[Event]:
+def list_notices(site: Site, caller: Caller, limit: int, before: int | None) -> list[Event]:
     """The latest about the caller's own leases and VMs, whether or not they were sent anywhere."""
     with site.store.read() as db:
-        return journal.views(db, notices.latest_for(db, caller.user_id, limit))
+        return journal.views(db, notices.latest_for(db, caller.user_id, limit, before))
 
 
 def _require_few_tests(db: Reader, caller: Caller) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from moorage.core.claims import Claim
-from moorage.core.clock import FOREVER, Window
+from moorage.core.clock import FOREVER, Instant, Window
 from moorage.core.errors import Conflict
 from moorage.core.quota import HELD, Allowance, Excess, Load, Quota, Use, hours
 from moorage.services.access import Caller, find_project, visible_projects
+from moorage.services.paging import page_of
 from moorage.services.site import Site
 from moorage.store.claims import overlapping
 from moorage.store.identity import ProjectRecord, projects
@@ -55,9 +56,9 @@ def show_quota(site: Site, caller: Caller, project: str | None) -> wire.Quota:
         return _view(db, None if project is None else find_project(db, caller, project))
 
 
-def list_quotas(site: Site, caller: Caller) -> list[wire.Quota]:
+def list_quotas(site: Site, caller: Caller, limit: int, after: str | None) -> list[wire.Quota]:
     with site.store.read() as db:
-        return [_view(db, project) for project in visible_projects(db, caller)]
+        return [_view(db, project) for project in page_of(visible_projects(db, caller), limit, after, "name")]
 
 
 def allowance_of(db: Reader, project_id: str) -> Allowance | None:
@@ -66,7 +67,9 @@ def allowance_of(db: Reader, project_id: str) -> Allowance | None:
     if quota == Quota(period_s=quota.period_s):
         return None
     project = projects.first(db, id=project_id)
-    return Allowance(project.name if project else project_id, quota, _uses(db, project_id, quota), db.now)
+    # Only GPU-hours count what is over.
+    uses = _uses(db, project_id, db.now - (0 if quota.gpu_hours is None else quota.period_s))
+    return Allowance(project.name if project else project_id, quota, uses, db.now)
 
 
 def require_within(tx: Writer, changed: Sequence[Claim], stored: Mapping[str, Claim]) -> None:
@@ -102,8 +105,8 @@ def refused(allowance: Allowance, excess: Excess, offers: Sequence[Offer] = ()) 
     )
 
 
-def _uses(db: Reader, project_id: str, quota: Quota) -> dict[str, Use]:
-    found = overlapping(db, Window(db.now - quota.period_s, FOREVER), project_id)
+def _uses(db: Reader, project_id: str, since: Instant) -> dict[str, Use]:
+    found = overlapping(db, Window(since, FOREVER), project_id)
     return {claim.id: Use.of(claim) for claim in found if claim.occupies}
 
 
@@ -111,7 +114,8 @@ def _view(db: Reader, project: ProjectRecord | None) -> wire.Quota:
     quota, own = quota_of(db, project.id if project else SITE), list(own_limits(db, project))
     if project is None:
         return wire.Quota(project=None, own=own, **asdict(quota))
-    uses, since = _uses(db, project.id, quota).values(), db.now - quota.period_s
+    since = db.now - quota.period_s
+    uses = _uses(db, project.id, since).values()
     loads: dict[str, Load] = {what: Load(uses, what) for what in HELD}
     return wire.Quota(
         project=project.name,

@@ -29,7 +29,7 @@ events = Rows(
         serial("id"),
         sa.Column("time", sa.BigInteger, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
-        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False, index=True),
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("project_id", sa.Text, index=True),
         sa.Column("message", sa.Text, nullable=False),

@@ -61,6 +61,7 @@ leases = Rows(
         sa.Column("state", Choice(LeaseState), nullable=False),
         sa.Index(None, "state", "start"),
         sa.Index(None, "state", "end"),
+        sa.Index(None, "user_id", "state", "updated_at"),
     ),
 )
 
@@ -84,3 +85,12 @@ _TO_END = leases.select.where(_c.state == LeaseState.ACTIVE, _c.end <= sa.bindpa
 def due(db: Db, now: Instant) -> list[LeaseRecord]:
     """Those whose state the clock has overtaken."""
     return leases.fetch(db, _TO_END, {"now": now}) + leases.fetch(db, _TO_START, {"now": now})
+
+
+def last_ended(db: Db, user_id: str, limit: int, project_id: str | None = None) -> list[LeaseRecord]:
+    """The latest first."""
+    c = leases.table.c
+    query = leases.select.where(c.user_id == user_id, c.state == LeaseState.ENDED)
+    if project_id is not None:
+        query = query.where(c.project_id == project_id)
+    return leases.fetch(db, query.order_by(c.updated_at.desc(), c.seq).limit(limit))

@@ -105,10 +105,12 @@ def unnoticed(db: Db, kinds: Collection[str], limit: int) -> list[EventRecord]:
     return events.fetch(db, query.order_by(_event.id).limit(limit))
 
 
-def latest_for(db: Db, user_id: str, limit: int) -> list[EventRecord]:
+def latest_for(db: Db, user_id: str, limit: int, before: int | None) -> list[EventRecord]:
     """Oldest first."""
     query = events.select.join(notices.table).where(_notice.user_id == user_id)
-    return events.fetch(db, query.order_by(_event.id.desc()).limit(limit))[::-1]
+    if before is not None:
+        query = query.where(_notice.event_id < before)
+    return events.fetch(db, query.order_by(_notice.event_id.desc()).limit(limit))[::-1]
 
 
 def due(db: Db, now: Instant, limit: int) -> list[DeliveryRecord]:

@@ -9,6 +9,7 @@ from moorage.services import holdings, images, lease_changes, leases, vm_creatio
 from moorage.web import forms
 from moorage.web.booking import MOST_IMAGES, refusal_in
 from moorage.web.visit import Looking, Submitting, see
+from moorage.wire.base import Line
 from moorage.wire.leases import LeaseChange
 from moorage.wire.vms import NewVm
 
@@ -16,9 +17,13 @@ router = APIRouter(prefix="/leases")
 
 
 @router.get("")
-def list_leases(visit: Looking, everyone: bool = False) -> Response:
-    held = holdings.list_holdings(visit.site, visit.caller, own=not everyone)
-    return visit.render("leases", held=held, everyone=everyone)
+def list_leases(
+    visit: Looking, everyone: bool = False, after_lease: Line = "", after_vm: Line = ""
+) -> Response:
+    held = holdings.list_holdings(
+        visit.site, visit.caller, own=not everyone, after_lease=after_lease or None, after_vm=after_vm or None
+    )
+    return visit.render("leases", held=held, everyone=everyone, after_lease=after_lease, after_vm=after_vm)
 
 
 @router.get("/{name}")

@@ -95,7 +95,8 @@ class Holdings(Reply):
     ended: list[Lease]
     """The latest first."""
     vms: list[Vm]
-    complete: bool
+    more_leases_after: str | None
+    more_vms_after: str | None
     """Otherwise there are more than are listed."""
 
 

@@ -60,6 +60,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_events"),
     )
     op.create_index("ix_events_project_id", "events", ["project_id"])
+    op.create_index("ix_events_subject", "events", ["subject"])
     op.create_table(
         "flavors",
         sa.Column("seq", sa.Integer(), nullable=False),
@@ -405,6 +406,7 @@ def upgrade() -> None:
     op.create_index("ix_leases_name", "leases", ["name"])
     op.create_index("ix_leases_state_end", "leases", ["state", "end"])
     op.create_index("ix_leases_state_start", "leases", ["state", "start"])
+    op.create_index("ix_leases_user_id_state_updated_at", "leases", ["user_id", "state", "updated_at"])
     op.create_table(
         "machine_sets",
         sa.Column("seq", sa.Integer(), nullable=False),
