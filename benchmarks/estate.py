@@ -8,6 +8,7 @@ another, and fill 70% of the next 14 days. No agent runs, so serve it with a lon
 
 import argparse
 import random
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -16,7 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from moorage.core.claims import Claim, ClaimState, Purpose
-from moorage.core.clock import DAY, Instant, Window
+from moorage.core.clock import DAY, Clock, Instant, Window
 from moorage.core.host import Host, Mode
 from moorage.core.inventory import Inventory
 from moorage.core.lifecycle import advance
@@ -64,10 +65,16 @@ def facts_of(host_id: int) -> Facts:
 
 
 def build(
-    folder: Path, hosts: int = 1000, leases: int = 10_000, *, past_days: int = 0, seed: int = 1
+    folder: Path,
+    hosts: int = 1000,
+    leases: int = 10_000,
+    *,
+    past_days: int = 0,
+    seed: int = 1,
+    clock: Clock = time.time,
 ) -> None:
     """The folder gets its `admin.env`. With `past_days`, the site has been as busy for that long."""
-    site = open_site(Settings(data=folder), "http://127.0.0.1")
+    site = open_site(Settings(data=folder), "http://127.0.0.1", clock)
     with closing(site.store), site.store.write("estate") as tx:
         builder = _Builder(tx, random.Random(seed), hosts, leases)
         builder.add_hosts()

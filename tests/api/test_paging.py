@@ -20,6 +20,9 @@ WHOLE = {"/usage", "/declarations"}
 """A report of sums, and a file to be applied again. Part of either would mislead."""
 KEYS = {"/aliases": "name", "/profiles": "name", "/properties": "name", "/quotas": "project"}
 COMMANDS = [
+    *("aggregate", "alias", "device", "flavor", "host", "image", "key", "lease", "machineset", "network"),
+    *("outage", "profile", "project", "property", "quota", "stack", "token", "user", "vm"),
+]
     "aggregate",
     "alias",
     "device",
