@@ -23,26 +23,6 @@ COMMANDS = [
     *("aggregate", "alias", "device", "flavor", "host", "image", "key", "lease", "machineset", "network"),
     *("outage", "profile", "project", "property", "quota", "stack", "token", "user", "vm"),
 ]
-    "aggregate",
-    "alias",
-    "device",
-    "flavor",
-    "host",
-    "image",
-    "key",
-    "lease",
-    "machineset",
-    "network",
-    "outage",
-    "profile",
-    "project",
-    "property",
-    "quota",
-    "stack",
-    "token",
-    "user",
-    "vm",
-]
 
 
 @pytest.fixture(scope="module")
