@@ -108,6 +108,6 @@ def test_the_page_of_leases_leads_on_to_the_rest(lab, monkeypatch, button, kind)
     first = tab.get("/leases").text
     second = tab.http.get(html.unescape(re.search(f'href="([^"]+)">{button}', first)[1])).text
     ids = [each["id"] for each in lab.get(f"/{kind}")]
-    tables = [page.split("<h2>VMs")[kind == "vms"] for page in (first, second)]
+    tables = [re.findall("<table.*?</table>", page, re.DOTALL)[kind == "vms"] for page in (first, second)]
     assert [[key for key in ids if key in table] for table in tables] == [ids[:2], ids[2:]]
     assert button not in second
