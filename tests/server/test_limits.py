@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import httpx2
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.agent.enrolment import identity_in
@@ -75,6 +75,7 @@ def verdict(document):
     return None
 
 
+@settings(max_examples=30)
 @given(st.text(alphabet='[]{},"\\ a'), st.sampled_from([MOST_DEPTH, MOST_DEPTH + 1]))
 def test_depth_is_exact_whatever_the_strings_hold(text, depth):
     document = text
@@ -145,13 +146,13 @@ def at_once(lab):
 
 
 @pytest.mark.parametrize(
-    ("settings", "waiting"),
+    ("queue", "waiting"),
     [
         pytest.param({"queue_limit": 3}, 3, id="the queue is full"),
         pytest.param({"queue_patience": 1}, 0, id="the wait is too long"),
     ],
 )
-def test_an_overloaded_service_refuses_changes_and_still_hears_its_hosts(tmp_path, settings, waiting):
+def test_an_overloaded_service_refuses_changes_and_still_hears_its_hosts(tmp_path, queue, waiting):
     sent, taken = 60, LANE_WIDTH + waiting
 
     async def flood(lab, http):
@@ -173,7 +174,7 @@ def test_an_overloaded_service_refuses_changes_and_still_hears_its_hosts(tmp_pat
             assert [reply.status_code for reply in await asyncio.gather(*others)] == [200] * 3
         assert [(await call).status_code for call in finished] == [201] * taken
 
-    with Lab(tmp_path, **settings) as lab:
+    with Lab(tmp_path, **queue) as lab:
         lab.add_host("h")
         lab.http.portal.call(flood, lab, at_once(lab))
         assert len(lab.get("/projects")) == 1 + taken

@@ -21,9 +21,10 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> JSONResponse:
+        """The path is not quoted, as that of a calendar is a secret."""
         failure = MoorageError(
             f"http.{error.status_code}",
-            f"{request.method} {request.url.path}: {error.detail}.",
+            f"{request.method} on this path: {error.detail}.",
             "/openapi.json lists the routes.",
         )
         return JSONResponse(failure.as_json(), error.status_code, error.headers)

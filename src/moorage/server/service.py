@@ -1,18 +1,18 @@
 """Putting the service together, and running it."""
 
 import logging
-import resource
 import socket
 import threading
 from asyncio import sslproto
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
 
 from moorage.api.app import create_app
+from moorage.client.open_files import allow_many_files
 from moorage.controllers.roster import roster
 from moorage.core.clock import Clock
 from moorage.core.errors import Invalid, Unavailable
@@ -81,7 +81,7 @@ def compose(site: Site) -> FastAPI:
 @contextmanager
 def running(settings: Settings) -> Iterator[Site]:
     """Serve on threads of its own until the block is left."""
-    _allow_many_files()
+    allow_many_files()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(*settings.address))
         url = url_of(settings, listener.getsockname()[1])
@@ -132,13 +132,6 @@ def _serving(
 def _is_news(record: logging.LogRecord) -> bool:
     """An idle TLS client does not answer a goodbye, which uvicorn takes for an error of every shutdown."""
     return not record.getMessage().startswith("Cancel 0 running task")
-
-
-def _allow_many_files() -> None:
-    """Each agent holds two connections, and the usual soft limit is 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,14 +1,14 @@
 """Many simulated hosts in one process."""
 
-import resource
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from moorage.agent import folder
 from moorage.agent.enrolment import check_host_name, joined_to
 from moorage.client.connection import Connection, path
+from moorage.client.open_files import allow_many_files
 from moorage.core.topology import Machine
 from moorage.sim.host import SimulatedHost
 from moorage.wire.agent import JoinToken
@@ -47,7 +47,7 @@ def running_fleet(
     unused unless it names another address. Leaving the block sets `stop`.
     """
     homes = {name: data / check_host_name(name) for name in names}
-    _allow_many_files()
+    allow_many_files()
     hosts = []
     with ExitStack() as stack:
         for home in homes.values():
@@ -65,10 +65,3 @@ def running_fleet(
             thread.start()
             threads.callback(thread.join)
         yield hosts
-
-
-def _allow_many_files() -> None:
-    """Each host holds a lock and two sockets, and the usual soft limit is 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
