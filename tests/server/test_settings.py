@@ -65,7 +65,7 @@ def test_every_mistake_is_reported_at_once_by_key_and_source_and_no_secret_with_
     assert "s3cret" not in str(said)
 
 
-@pytest.mark.parametrize("value", ['""', "-1", "1.5", "inf", "true", "[1]", "{}", "2027-03-01", '"\\u0000"'])
+@pytest.mark.parametrize("value", ['""', "-1", "1.5", "inf", "true", "[1]", "{}", "2027-03-01", '"~\\u0000"'])
 def test_no_value_of_any_key_ends_in_a_traceback(file, value):
     file.write_text("".join(f"{key} = {value}\n" for key in Settings.model_fields))
     assert len(problems(file)) >= len(Settings.model_fields) - 3

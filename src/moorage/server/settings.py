@@ -241,7 +241,7 @@ def _read(file: Path) -> dict[str, Any]:
     for key, value in document.items():
         if isinstance(value, dict) and value:  # There are no tables, and a hint needs the whole key.
             values |= {f"{key}.{inner}": each for inner, each in value.items()}
-        elif key in _PLACES and isinstance(value, str) and value:
+        elif key in _PLACES and isinstance(value, str) and value and "\0" not in value:
             values[key] = file.parent / os.path.expanduser(value)  # noqa: PTH111  (Path's raises on ~typo)
         else:
             values[key] = value
