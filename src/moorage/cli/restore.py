@@ -7,12 +7,10 @@ from typer import Argument, Option
 
 from moorage.cli.backup import contents, described
 from moorage.cli.output import JsonFlag, bold, command, emit, local_time, say
-from moorage.cli.serve import Config, Data
+from moorage.cli.serve import Config, Data, Database
 from moorage.core.words import counted, listed
 from moorage.server import admin_env, installation, tls
 from moorage.server.settings import Settings
-
-Database = Annotated[str | None, Option(metavar="URL", help="Default: SQLite, in the data folder.")]
 
 
 def restore(

@@ -61,12 +61,12 @@ def upgrade(settings: Settings) -> None:
         log.info("database.upgraded", backup=str(kept))
 
 
-def restore(settings: Settings, file: Path, clock: Clock = time.time) -> Restored:
+def restore(settings: Settings, file: Path, clock: Clock | None = None) -> Restored:
     with file.open("rb") as source:
         header = overhaul.check(source, str(file))
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         with occupying(settings):
-            shelf = Shelf(settings.data / SHELF, int(clock()))
+            shelf = Shelf(settings.data / SHELF, int((clock or time.time)()))
             then = partial(backups.begin_epoch, made_at=header.made_at)
             kept = overhaul.restore(settings.database_url, source, str(file), shelf, SYSTEM, then)
             with closing(Store(settings.database_url, clock)) as store:
