@@ -1,0 +1,129 @@
+"""What each release left behind still works: its database, its backup, and its agents and their folders."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from moorage.hardware.presets import PRESETS
+from moorage.server import installation
+from moorage.server.settings import Settings
+from moorage.store.schema import all_tables
+from moorage.wire.agent import DesiredState
+from tests.support.lab import Lab, at
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/site.json"))
+FREE_TO_DIFFER = ("memo", "revision", "last_seen")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda home: home.name)
+def home(request):
+    return request.param
+
+
+def opened(home, folder, database=None):
+    site = json.loads((home / "site.json").read_text())
+    (folder / "data" / "admin.env").write_text(f"export MOORAGE_TOKEN={site['token']}\n")
+    lab = Lab(folder, database=database)
+    lab.now = site["now"]
+    return lab
+
+
+def unpacked(home, folder):
+    (folder / "data").mkdir()
+    (folder / "data" / "moorage.db").write_bytes(gzip.decompress((home / "moorage.db.gz").read_bytes()))
+    return folder
+
+
+def narrowed(new, old):
+    """`new`, without the fields that have been added since `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: old[key] if key in FREE_TO_DIFFER else narrowed(new.get(key), old[key]) for key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(narrowed, new, old))
+    return new
+
+
+def widened(document):
+    """With a field of the future in every object. `cpus` is a mapping, whose keys are values."""
+    if isinstance(document, dict):
+        known = {key: value if key == "cpus" else widened(value) for key, value in document.items()}
+        return {**known, "from_the_future": [1]}
+    return list(map(widened, document)) if isinstance(document, list) else document
+
+
+def require_same_views(home, lab, but=()):
+    for route, old in json.loads((home / "site.json").read_text())["views"].items():
+        if not route.startswith(but):
+            assert narrowed(lab.call("GET", route), old) == old, route
+
+
+def use(home, lab):
+    """The release's agents go on from their own folders, through the end of one lease and the start of another."""
+    for destination in lab.get("/destinations"):
+        lab.delete(f"/destinations/{destination['id']}")
+    shutil.copytree(home / "hosts", lab.folder / "hosts")
+    for folder in sorted((lab.folder / "hosts").iterdir()):
+        lab._start_agent(folder.name, PRESETS["gpu8"], None)
+    hypervisor = lab.hosts["gpu-1"].hypervisor
+    before = hypervisor.survey()
+    lab.settle()
+    assert (hypervisor.survey(), lab.vm("train")["state"]) == (before, "running")
+
+    lab.book("today", gpus=1, image="tiny")
+    lab.settle()
+    assert lab.vm("today")["state"] == "running"
+    lab.jump_to(at(12, day=1))
+    verdict = lab.get("/doctor")
+    assert (lab.lease("train")["state"], verdict["violations"], verdict["adopted"]) == ("ended", [], [])
+
+
+def test_there_are_fixtures():
+    assert RELEASES
+
+
+def test_its_database_is_read_whole_and_goes_on(home, tmp_path):
+    with opened(home, unpacked(home, tmp_path)) as lab:
+        with lab.site.store.read() as db:
+            for table in all_tables().tables.values():
+                db.connection.execute(table.select()).all()  # Decodes every stored value.
+        require_same_views(home, lab)
+        use(home, lab)
+
+
+def test_its_database_moves_to_postgresql(home, tmp_path, postgres):
+    url = postgres.database(empty=True)
+    installation.move(Settings(data=unpacked(home, tmp_path) / "data"), url)
+    with opened(home, tmp_path, url) as lab:
+        require_same_views(home, lab)
+
+
+def test_its_backup_is_restored(home, tmp_path, postgres):
+    url = postgres.database(empty=True)
+    now = json.loads((home / "site.json").read_text())["now"]
+    installation.restore(Settings(data=tmp_path / "data", database=url), home / "moorage.backup", lambda: now)
+    with opened(home, tmp_path, url) as lab:
+        require_same_views(home, lab, but=("/events", "/tokens"))
+        use(home, lab)
+
+
+@pytest.mark.parametrize("dress", [lambda body: body, widened], ids=["as recorded", "with unknown fields"])
+def test_its_agents_get_the_answers_that_they_got(home, tmp_path, dress):
+    with opened(home, unpacked(home, tmp_path)) as lab:
+        for exchange in json.loads((home / "exchanges.json").read_text()):
+            request = {part: exchange[part] for part in ("method", "url", "params", "headers")}
+            reply = lab.http.request(**request, json=dress(exchange["body"]))
+            answer = {"status": reply.status_code, "body": reply.json() if reply.content else None}
+            assert narrowed(answer, exchange["reply"]) == exchange["reply"], request["url"]
+
+
+def test_an_agent_ignores_what_a_later_service_adds(home):
+    replies = (exchange["reply"]["body"] for exchange in json.loads((home / "exchanges.json").read_text()))
+    fullest = max(filter(None, replies), key=lambda body: len(body.get("vms", ())))
+    state = DesiredState.model_validate_json(json.dumps(widened(fullest)))
+    assert (state, bool(state.vms and state.tuning)) == (
+        DesiredState.model_validate_json(json.dumps(fullest)),
+        True,
+    )
