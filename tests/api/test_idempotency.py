@@ -121,11 +121,15 @@ def test_a_key_is_its_users_with_any_token_and_nobody_elses(cloud):
     assert ids[0] == ids[1] != ids[2]
 
 
-def test_a_refusal_leaves_the_key_unused(cloud):
+def test_a_try_that_arrives_late_does_not_book_what_was_refused(cloud):
     cloud.book("other", gpus=1)
-    assert send(cloud, "/v1/leases", LEASE).status_code == 409
+    first = send(cloud, "/v1/leases", LEASE).json()["error"]
     cloud.release("other")
-    assert send(cloud, "/v1/leases", LEASE).status_code == 201
+    late = send(cloud, "/v1/leases", LEASE)
+    error = late.json()["error"]
+    assert "a new key asks afresh" in error["message"].removeprefix(first["message"])
+    assert (late.status_code, {**error, "message": first["message"]}) == (409, first)
+    assert send(cloud, "/v1/leases", LEASE, key="new").status_code == 201
 
 
 def test_a_key_is_kept_for_a_day_and_then_cleared_away(lab):
@@ -159,6 +163,8 @@ def test_a_booking_whose_key_cannot_be_stored_is_undone(cloud, monkeypatch):
     monkeypatch.setattr(receipts, "add", fail)
     assert send(cloud, "/v1/leases", LEASE).status_code == 503
     assert tables(cloud) == before
+    monkeypatch.undo()
+    assert send(cloud, "/v1/leases", LEASE).status_code == 201
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""People who book and release without pause, through three APIs, and write down what they were told.
+"""People who book and release all the time, through three APIs, and write down what they were told.
 
 Each repeats a request until it has a definite answer, so afterwards every booking must either exist or not.
 """
@@ -15,7 +15,7 @@ import httpx2
 
 from tests.support.placement import GPU, uuid_for
 
-PAUSE_S = 0.25
+RETRY_S = 0.25
 TIMEOUT_S = 15
 LONG_S = 7 * 86_400
 SHORT_S = 4
@@ -46,6 +46,8 @@ class Order:
 @dataclass
 class Crowd:
     urls: list
+    pause_s: float = 0.2
+    """Between one person's orders, on average."""
     orders: list = field(default_factory=list)
     seen: Counter = field(default_factory=Counter)
     """How often a connection was lost, an answer was a replay, and so on."""
@@ -69,13 +71,17 @@ class Crowd:
 
 
 class Booker(threading.Thread):
+    fails_over = True
+    """Whether it gives up on a try that takes long, and turns to the next replica."""
+
     def __init__(self, crowd, seat, project, token):
         super().__init__(daemon=True)
         self.crowd, self.project, self.random = crowd, project, random.Random(seat)
         self._replica = seat
         headers = {"Authorization": f"Bearer {token}", "X-Auth-Token": token}
+        timeout_s = TIMEOUT_S if self.fails_over else None
         # There is no TLS here, and loading the trusted certificates is slow.
-        self._http = httpx2.Client(headers=headers, timeout=TIMEOUT_S, trust_env=False, verify=False)
+        self._http = httpx2.Client(headers=headers, timeout=timeout_s, trust_env=False, verify=False)
 
     def run(self):
         with self._http:
@@ -87,7 +93,7 @@ class Booker(threading.Thread):
     def _come_and_go(self):
         held = []
         for number in itertools.count():
-            if self.crowd.leaving.wait(self.random.uniform(0, 2 * PAUSE_S)):
+            if self.crowd.leaving.wait(self.random.uniform(0, 2 * self.crowd.pause_s)):
                 break
             order = Order(f"{self.project['name']}-{self.api}-{number}", self.api, self.project["name"], 1)
             self.crowd.orders.append(order)
@@ -114,8 +120,8 @@ class Booker(threading.Thread):
         while (reply := self._try(method, route, body, headers, books=bool(key))) is None:
             assert not self.crowd.abandoned
             expect = {*expect, *if_repeated}
-            self._replica += 1
-            time.sleep(PAUSE_S)
+            self._replica += self.fails_over
+            time.sleep(RETRY_S)
         if "Idempotent-Replayed" in reply.headers:
             self.crowd.seen["replay"] += 1
         if reply.status_code not in expect:
@@ -185,9 +191,10 @@ class Blazar(Booker):
 
 
 class Placement(Booker):
-    """It asks for any card, free or not. A consumer's generation does the work of a key."""
+    """It asks for any card, free or not. A consumer's generation tells it that a repeat had already booked."""
 
     api = "placement"
+    fails_over = False  # Without a key, a try that was given up could book after a later one was refused.
     VERSION = (("OpenStack-API-Version", "placement 1.39"),)
 
     def __init__(self, *arguments, cards):

@@ -6,6 +6,7 @@ These are the short forms. `make test-faults` sets FULL_FAULTS, and each strikes
 import errno
 import math
 import os
+import pprint
 import random
 import signal
 import sqlite3
@@ -40,11 +41,11 @@ def launcher():
 
 @contextmanager
 def audited(*arguments, **options):
-    with Stage(*arguments, **options) as stage:
+    with Stage(*arguments, pause_s=0.2 if FULL else 0.5, **options) as stage:
         stage.open()
         yield stage
-        stage.carry_on()
-        assert stage.verdict() == {}
+        found = stage.verdict()
+        assert not found, pprint.pformat(found)
         crowd = stage.crowd
         print(
             f"\n{len(crowd.orders)} orders, {crowd.over_quota} over quota, booked {dict(crowd.booked)}, "
@@ -95,6 +96,7 @@ def test_the_service_is_killed(tmp_path, launcher):
             stage.start_service()
             if way is between_a_commit_and_its_answer:
                 stage.until(lambda before=replays: stage.crowd.seen["replay"] > before, "the answer's replay")
+        stage.carry_on()
 
 
 def test_agents_are_killed_in_the_middle_of_a_start(tmp_path, launcher):
@@ -115,6 +117,7 @@ def test_agents_are_killed_in_the_middle_of_a_start(tmp_path, launcher):
     with audited(tmp_path, launcher) as stage:
         for number in rounds(2, 12):
             strike(f"victim-{number}", HOSTS[number // 2 % 2], ("before", "after")[number % 2])
+        stage.carry_on()
 
 
 def test_postgresql_is_restarted(tmp_path, launcher):
@@ -244,9 +247,8 @@ def test_the_clock_is_stepped(tmp_path, launcher):
         launching(env=env) as skewed,
         audited(tmp_path, skewed, host_launcher=launcher, trusts_the_clock=False) as stage,
     ):
-        for _ in rounds(1, 2):
-            for offset_s in (2 * HOUR, -HOUR, 0):
-                step(offset_s)
+        for offset_h in (2, -1, 0, 48, 0) if FULL else (2, 0):
+            step(offset_h * HOUR)
         assert stage.events("clock.set_back")
 
 

@@ -167,7 +167,7 @@ class Connection:
 def _with_doubt(
     error: errors.MoorageError, retries: Retries, headers: Mapping[str, str]
 ) -> errors.MoorageError:
-    unanswered = retries.in_doubt and isinstance(error, errors.Unavailable)
+    unanswered = retries.in_doubt and isinstance(error, errors.Unavailable | errors.Throttled)
     if KEY_HEADER in headers and (unanswered or error.code == "database.uncertain"):
         key = error.details["idempotency_key"] = headers[KEY_HEADER]
         error.hint += (

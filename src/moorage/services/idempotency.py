@@ -15,7 +15,7 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from moorage.core.errors import Conflict, MoorageError
+from moorage.core.errors import Conflict, Forbidden, Invalid, MoorageError, NotFound
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.deferred import DeferredStore
@@ -24,6 +24,8 @@ from moorage.store.transactions import Reader, Writer
 from moorage.wire.idempotency import KEPT_S, REPLAYED_HEADER, require_key
 
 _NONCE_BYTES = 12
+_REFUSALS = {kind.status: kind for kind in (Invalid, Forbidden, NotFound, Conflict)}
+"""The errors that are final. Any other leaves the key unused."""
 
 
 class HttpResponse(Protocol):
@@ -34,11 +36,18 @@ class HttpResponse(Protocol):
     def headers(self) -> Mapping[str, str]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(msgspec.Struct, frozen=True, tag="answer"):
     content: bytes
     status_code: int
     headers: dict[str, str]
+
+
+class _Refusal(msgspec.Struct, frozen=True, tag="refusal"):
+    status: int
+    code: str
+    message: str
+    hint: str
+    details: dict[str, object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +63,13 @@ class Attempt:
 
 
 def once(site: Site, attempt: Attempt, act: Callable[[Site], HttpResponse]) -> Answer:
-    """What `act` answers, or answered to an earlier attempt. A refusal changes nothing, and leaves the key unused.
+    """What `act` answers or raises, or did for an earlier attempt.
 
     `act` must write through the site that it is handed. Its write commits only after it has returned.
     """
     receipt = _Receipt(attempt)
     with site.store.read() as db:
-        if earlier := receipt.find(db):
+        if earlier := receipt.replay(db):
             return earlier
     try:
         with ExitStack() as commits:
@@ -70,11 +79,15 @@ def once(site: Site, attempt: Attempt, act: Callable[[Site], HttpResponse]) -> A
             if store.pending:
                 receipt.keep(store.pending, answer)
         return answer
-    except MoorageError:
-        # Another attempt may have got there first, and taken the key, the name or the last GPU.
-        with site.store.read() as db:
-            if earlier := receipt.find(db):
+    except MoorageError as error:
+        if error.status not in _REFUSALS:
+            raise
+        with site.store.write(attempt.caller.name) as tx:
+            # Another attempt may have got there first, and taken the key, the name or the last GPU.
+            if earlier := receipt.replay(tx):
                 return earlier
+            # Or it may be held up somewhere, and must not book after its sender was told no.
+            receipt.keep(tx, _Refusal(error.status, error.code, error.message, error.hint, error.details))
         raise
 
 
@@ -84,7 +97,7 @@ class _Receipt:
         self._id = _digest(attempt.caller.user_id, attempt.key).hex()
         self._cipher = AESGCM(_digest(attempt.key, attempt.token, attempt.route, _canonical(attempt.body)))
 
-    def find(self, db: Reader) -> Answer | None:
+    def replay(self, db: Reader) -> Answer | None:
         record = receipts.first(db, id=self._id)
         if record is None or record.expires_at <= db.now:
             return None
@@ -92,15 +105,20 @@ class _Receipt:
             opened = self._cipher.decrypt(record.sealed[:_NONCE_BYTES], record.sealed[_NONCE_BYTES:], None)
         except InvalidTag:
             raise _reused() from None
-        answer = msgspec.msgpack.decode(opened, type=Answer)
-        return replace(answer, headers={**answer.headers, REPLAYED_HEADER: "true"})
+        kept: Answer | _Refusal = msgspec.msgpack.decode(opened, type=Answer | _Refusal)
+        if isinstance(kept, _Refusal):
+            message = (
+                f"{kept.message} That was the first answer to this idempotency key: a new key asks afresh."
+            )
+            raise _REFUSALS[kept.status](kept.code, message, kept.hint, kept.details)
+        return Answer(kept.content, kept.status_code, {**kept.headers, REPLAYED_HEADER: "true"})
 
-    def keep(self, tx: Writer, answer: Answer) -> None:
+    def keep(self, tx: Writer, outcome: Answer | _Refusal) -> None:
         forget_expired(tx, tx.now)
         if receipts.first(tx, id=self._id):
             raise _reused()
         nonce = os.urandom(_NONCE_BYTES)
-        sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(answer), None)
+        sealed = nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(outcome), None)
         receipts.add(tx, ReceiptRecord(self._id, sealed, tx.now + KEPT_S))
 
 
@@ -119,6 +137,6 @@ def _canonical(body: bytes) -> bytes:
 def _reused() -> Conflict:
     return Conflict(
         "idempotency.key_reused",
-        "This idempotency key was already used for another request, which was carried out. This one was not.",
+        "This idempotency key was already used for another request, so this one was not carried out.",
         "Repeat that request exactly, with the same token if it holds a secret, or give this one a new key.",
     )
