@@ -15,6 +15,9 @@ groups:
       - alert: MoorageWritesQueue
         expr: histogram_quantile(0.95, rate(moorage_lock_wait_seconds_bucket[5m])) > 0.5
         for: 10m
+      - alert: MoorageUnavailable
+        expr: rate(moorage_requests_total{status="503"}[5m]) > 0
+        for: 10m
       - alert: MoorageFaults
         expr: increase(moorage_requests_total{status="500"}[10m]) > 0 or increase(moorage_controller_failures_total[10m]) > 0
       - alert: MoorageGpusIdle

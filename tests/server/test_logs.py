@@ -12,6 +12,7 @@ import pytest
 import structlog
 
 from moorage import logs
+from moorage.core.errors import Unavailable
 from moorage.server import admin_env
 from moorage.server.service import running
 from moorage.server.settings import Settings
@@ -103,6 +104,17 @@ def test_changes_and_refusals_are_logged_and_plain_reads_are_not(serve):
         "timestamp": line["timestamp"],
     }
     assert len(log.records()) == 2
+
+
+def test_an_outage_does_not_flood_the_log(serve, monkeypatch):
+    def fail(_):
+        raise Unavailable("database.unavailable", "It is away.", "Try again.")
+
+    log, http = serve("info")
+    with monkeypatch.context() as patch:
+        patch.setattr(secrets, "digest", fail)
+        assert http.post("/v1/projects", json={"name": "vision"}).status_code == 503
+    assert [line_of(log, http.get("/nowhere"))] == log.records()
 
 
 def test_not_even_debugging_logs_a_path_or_a_query(serve):

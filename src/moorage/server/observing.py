@@ -78,6 +78,8 @@ def _level(method: str, route: str, status: int) -> int:
     """Reads and agents' calls that succeed are nearly all of the traffic, and say little."""
     if status == 500:
         return logging.ERROR
+    if status in (429, 503):
+        return logging.DEBUG  # They come in floods, and when the service can least afford to write them down.
     if status < 400 and (method in ("GET", "HEAD") or route.startswith("/v1/agent/")):
         return logging.DEBUG
     return logging.INFO
