@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint snapshots pins clean
-.PHONY: test-postgres test-rig test-guest test-faults test-wheel
+.PHONY: test-postgres test-rig test-guest test-faults test-wheel fuzz
 .PHONY: bench bench-fill
 
 demo: .venv/base
@@ -56,6 +56,13 @@ snapshots: .venv/dev
 
 bench-fill: .venv/base
 	$(BIN)/python -m benchmarks.fill
+
+# Runs the fuzzers for some minutes, from a new seed. To repeat a run, give its FUZZ_SEED.
+FUZZ_SCALE ?= 20
+FUZZ_SEED ?= $(shell date +%s)
+fuzz: .venv/dev
+	FUZZ_SCALE=$(FUZZ_SCALE) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest --numprocesses auto --timeout 0 -rP \
+		--ignore tests/routes/test_walk.py tests/routes tests/parsers
 
 # Rewrites constraints.txt with the newest versions that pyproject.toml allows.
 pins:
