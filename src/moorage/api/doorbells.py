@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -12,6 +13,7 @@ class Doorbells:
         self.closed = False
         self._lock = threading.Lock()
         self._waiting: dict[int, set[tuple[asyncio.AbstractEventLoop, asyncio.Event]]] = defaultdict(set)
+        self._rung_at: dict[int, float] = {}
 
     @contextlib.contextmanager
     def listen(self, host_id: int) -> Iterator[asyncio.Event]:
@@ -26,10 +28,15 @@ class Doorbells:
             with self._lock:
                 self._waiting[host_id].discard(waiter)
 
+    def rang_since(self, host_id: int, monotonic_s: float) -> bool:
+        with self._lock:
+            return host_id in self._rung_at and self._rung_at[host_id] >= monotonic_s
+
     def ring(self, host_ids: Collection[int]) -> None:
         """From any thread."""
         with self._lock:
             for host_id in host_ids:
+                self._rung_at[host_id] = time.monotonic()
                 for loop, bell in self._waiting.get(host_id, ()):
                     loop.call_soon_threadsafe(bell.set)
 
