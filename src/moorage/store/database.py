@@ -123,5 +123,5 @@ def _rewound() -> Unavailable:
     return Unavailable(
         "database.rewound",
         "The database has lost changes, or was replaced, while this service ran. Nothing was changed.",
-        "Stop every replica. Then `moorage backup` and `moorage restore` begin a new epoch, which hosts accept.",
+        "Restart every replica. Then take a backup and restore it: hosts accept an older state only that way.",
     )
