@@ -23,13 +23,17 @@ HUNG_UP = 499
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
+_templates: list[Templates] = []
+"""Every site serves the same routes, and listing them makes FastAPI prepare each one, so it is done once."""
+
 
 def install(app: FastAPI, site: Site) -> None:
     """Call last. `add_middleware` would put this inside the layer that answers 500, so it wraps the whole stack."""
     app.include_router(metrics.router)
     site.store.on_lock.append(site.meters.lock_wait.observe)
-    templates = Templates(template for _, template in served(app.routes))
-    app.middleware_stack = _Observed(app.build_middleware_stack(), templates, site.meters)
+    if not _templates:
+        _templates.append(Templates(template for _, template in served(app.routes)))
+    app.middleware_stack = _Observed(app.build_middleware_stack(), _templates[0], site.meters)
 
 
 class _Observed:
