@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 from benchmarks import estate
 from benchmarks.harness import require
+from moorage.agent.loop import RETRY_SECONDS
 from moorage.wire.agent import POLL_SECONDS
 
 IDLE_S = 5
@@ -25,6 +26,8 @@ IDLE_S = 5
 @dataclass
 class Crowd:
     polls: int = 0
+    turned_away: int = 0
+    """Requests that the service was too busy for, and that were sent again."""
     longest_silence_s: float = 0
     """Between two polls of one agent, which are its heartbeats."""
     told_at: dict[int, float] = field(default_factory=dict)
@@ -62,7 +65,7 @@ def polling(url: str, host_ids: Sequence[int], spread_s: float = POLL_SECONDS) -
 
 async def _agent(url: str, host_id: int, delay_s: float, crowd: Crowd) -> None:
     await asyncio.sleep(delay_s)
-    poller, reporter = _Line(url, host_id), _Line(url, host_id)
+    poller, reporter = _Line(url, host_id, crowd), _Line(url, host_id, crowd)
     facts, query, heard_at = estate.facts_of(host_id).model_dump_json(), "wait=0", time.time()
     try:
         while True:
@@ -87,7 +90,8 @@ async def _agent(url: str, host_id: int, delay_s: float, crowd: Crowd) -> None:
 class _Line:
     """As little of HTTP/1.1 as will do, so that the crowd leaves the CPU to the service."""
 
-    def __init__(self, url: str, host_id: int) -> None:
+    def __init__(self, url: str, host_id: int, crowd: Crowd) -> None:
+        self._crowd = crowd
         self._url = urlsplit(url)
         self._headers = (
             f"Host: {self._url.netloc}\r\nAuthorization: Bearer {estate.credential_of(host_id)}\r\n"
@@ -97,6 +101,14 @@ class _Line:
         self._used_at = 0.0
 
     async def send(self, method: str, route: str, body: bytes = b"") -> bytes:
+        while (answer := await self._exchange(method, route, body))[0] == "503":
+            self._crowd.turned_away += 1
+            await asyncio.sleep(RETRY_SECONDS)
+        status, reply = answer
+        require(status in ("200", "204"), f"{method} {route} gave {status}: {reply[:400]!r}")
+        return reply
+
+    async def _exchange(self, method: str, route: str, body: bytes) -> tuple[str, bytes]:
         if self._streams is None or time.monotonic() - self._used_at > IDLE_S:
             self.close()
             self._streams = await asyncio.open_connection(self._url.hostname, self._url.port)
@@ -106,9 +118,8 @@ class _Line:
         status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().strip().split("\r\n")
         headers = dict(line.split(": ", 1) for line in lines)
         reply = await reader.readexactly(int(headers.get("content-length", 0)))
-        require(status.split()[1] in ("200", "204"), f"{method} {route} gave {status}: {reply[:400]!r}")
         self._used_at = time.monotonic()
-        return reply
+        return status.split()[1], reply
 
     def close(self) -> None:
         if self._streams:

@@ -44,7 +44,7 @@ def run(table: Table, server: Server, agents: int, leases: int, steady_s: float)
         silence_s = crowd.longest_silence_s
     table.check(
         "The longest that an agent went unheard",
-        f"{silence_s:.1f} s",
+        f"{silence_s:.1f} s; {crowd.turned_away} requests were told to come again",
         f"under {OFFLINE_AFTER_S} s",
         silence_s < OFFLINE_AFTER_S,
     )

@@ -267,16 +267,19 @@ def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:
         staying = [other for other in host.claims if other.id not in gone and _is_near(other, claim, gap_s)]
         return search.might_fit(host, staying, window)
 
+    def hosts() -> Iterator[Host]:
+        current = (draft.host(host.id) for host in search.find_able())
+        return (host for host in current if _may_take(host, claim, draft.terms))
+
     gap_s = draft.terms.gap_s
-    hosts = [host for each in search.able if _may_take(host := draft.host(each.id), claim, draft.terms)]
     # An earlier copy's moves may have left room for this one too.
-    for host in hosts:
+    for host in hosts() if draft.hosts else ():
         if host.id in draft.hosts and (seated := sit(draft, host)):
             return seated
     first_second = Window(window.start, window.start + 1)
     options = (
         (host, movers)
-        for host in hosts
+        for host in hosts()
         if (movers := _movable(draft, host, claim))
         # Unless one of them is there at the start, the calendar as it stands must have room then.
         and (

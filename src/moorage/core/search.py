@@ -22,6 +22,8 @@ from moorage.core.scarcity import Kind
 from moorage.core.seating import Seat, Seating, gpu_masks, least_cost, seating_of
 from moorage.core.survey import cards_of, rooms_of, survey_of
 
+SAMPLE_STEP = 16
+
 Sieve = Callable[[Iterable[Host]], Iterator[Host]]
 Gauge = Callable[[Sequence[Kind]], ranking.Scarcity]
 Candidate = tuple[ranking.Rank, int, Host | None]
@@ -54,7 +56,11 @@ class Search:
     @cached_property
     def able(self) -> Sequence[Host]:
         """Those of `hosts` that would have a seat if they were empty."""
-        return list(self._find_able())
+        return list(self.find_able())
+
+    def find_able(self) -> Iterator[Host]:
+        """Each is found only when it is asked for, as a few are often enough."""
+        return self._suitable(filter(self._seating, self._everyone))
 
     def spots(
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
@@ -77,8 +83,7 @@ class Search:
         return next(islice(seats, self.request.count - 1, None), None) is not None
 
     def open(self, window: Window) -> Iterator[Host]:
-        """Each is found only when it is asked for, as one is often enough."""
-        return (host for host in self._find_able() if self.is_open(host, window))
+        return (host for host in self.find_able() if self.is_open(host, window))
 
     def is_open(self, host: Host, window: Window) -> bool:
         """False if it surely has no seat, which takes a small part of the work of looking for one."""
@@ -103,25 +108,14 @@ class Search:
         )
 
     def earliest(self, start: Instant, length: int) -> Window | None:
-        """Sweep the instants at which any host's answer can change, keeping a running count of copies."""
-        wanted = self.request.count
-        copies: Counter[int] = Counter()
-        fitting = 0
-        turns = heapq.merge(*(self._turns(host, start, length) for host in self.able))
-        for instant, group in groupby(turns, key=itemgetter(0)):
-            window = Window(instant, instant + length)
-            if window.end > FOREVER:
-                break
-            recounted = 0
-            for _, host_id, host in group:
-                count = sum(1 for _ in islice(self.copies(host, window), wanted))
-                fitting += count - copies[host_id]
-                copies[host_id] = count
-                if (recounted := recounted + count) >= wanted:
-                    return window
-            if fitting >= wanted:
-                return window
-        return None
+        """A few hosts give a first answer. Only those that are open where any better one overlaps it can beat it."""
+        hosts = self.able
+        if known := self._sweep(hosts[::SAMPLE_STEP], start, length):
+            if known.start == start:
+                return known
+            if (shared := Window(known.start, start + length)).length > 0:
+                hosts = [host for host in hosts if self.is_open(host, shared)]
+        return self._sweep(hosts, start, length)
 
     def longest(self, window: Window) -> Window | None:
         """The longest window from the same start, and inside this one, that fits."""
@@ -167,9 +161,6 @@ class Search:
         """What one copy of a shape needs of this host; None if even the empty host could not give it."""
         seating = self._seating(host)
         return seating.demand if seating else None
-
-    def _find_able(self) -> Iterator[Host]:
-        return self._suitable(filter(self._seating, self._everyone))
 
     def _suitable(self, hosts: Iterable[Host]) -> Iterator[Host]:
         for condition in self._conditions:
@@ -245,6 +236,27 @@ class Search:
             for cost in sorted(hosts_at):
                 for host in sift(sorted(hosts_at[cost], key=attrgetter("id"))):
                     yield (cost.harm, scarce, cost.waste), host.id, host
+
+    def _sweep(self, hosts: Sequence[Host], start: Instant, length: int) -> Window | None:
+        """Sweep the instants at which any host's answer can change, keeping a running count of copies."""
+        wanted = self.request.count
+        copies: Counter[int] = Counter()
+        fitting = 0
+        turns = heapq.merge(*(self._turns(host, start, length) for host in hosts))
+        for instant, group in groupby(turns, key=itemgetter(0)):
+            window = Window(instant, instant + length)
+            if window.end > FOREVER:
+                break
+            recounted = 0
+            for _, host_id, host in group:
+                count = sum(1 for _ in islice(self.copies(host, window), wanted))
+                fitting += count - copies[host_id]
+                copies[host_id] = count
+                if (recounted := recounted + count) >= wanted:
+                    return window
+            if fitting >= wanted:
+                return window
+        return None
 
     def _turns(self, host: Host, start: Instant, length: int) -> Iterator[tuple[Instant, int, Host]]:
         """Outside its openings a host has no copy, so only their ends and the turns inside them matter."""
