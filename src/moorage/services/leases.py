@@ -38,8 +38,9 @@ def show_lease(site: Site, caller: Caller, name: str) -> Lease:
 def list_leases(site: Site, caller: Caller, ended: bool, limit: int, after: str | None) -> list[Lease]:
     only = {} if ended else {"state": LIVE}
     with site.store.read() as db:
-        shared = {"id": leases_shared_with(db, caller.user_id)}
-        return views(db, leases.page(db, limit, after, caller.scope, shared, **only))
+        # With an empty list of ids to choose from, SQLite would read every live lease.
+        shared = [{"id": ids}] if (ids := leases_shared_with(db, caller.user_id)) else []
+        return views(db, leases.page(db, limit, after, caller.scope, *shared, **only))
 
 
 def view(db: Reader, lease_id: str) -> Lease:

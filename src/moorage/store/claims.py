@@ -67,7 +67,7 @@ claims = Rows(
         sa.Column("waiting", sa.Text),
         sa.Index(None, "host_id", "state"),
         sa.Index(None, "state", "purpose", "start"),
-        sa.Index(None, "state", "end"),
+        sa.Index(None, "state", "end", "purpose"),
         sa.Index(None, "project_id", "end"),
         sa.Index(
             "ix_claims_troubled",

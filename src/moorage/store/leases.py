@@ -61,6 +61,7 @@ leases = Rows(
         sa.Column("state", Choice(LeaseState), nullable=False),
         sa.Index(None, "state", "start"),
         sa.Index(None, "state", "end"),
+        sa.Index(None, "project_id", "state", "name"),
         sa.Index(None, "user_id", "state", "updated_at"),
     ),
 )
