@@ -404,6 +404,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="uq_leases_id"),
     )
     op.create_index("ix_leases_name", "leases", ["name"])
+    op.create_index("ix_leases_project_id_state_name", "leases", ["project_id", "state", "name"])
     op.create_index("ix_leases_state_end", "leases", ["state", "end"])
     op.create_index("ix_leases_state_start", "leases", ["state", "start"])
     op.create_index("ix_leases_user_id_state_updated_at", "leases", ["user_id", "state", "updated_at"])
@@ -487,7 +488,7 @@ def upgrade() -> None:
     op.create_index("ix_claims_host_id_state", "claims", ["host_id", "state"])
     op.create_index("ix_claims_lease_id", "claims", ["lease_id"])
     op.create_index("ix_claims_project_id_end", "claims", ["project_id", "end"])
-    op.create_index("ix_claims_state_end", "claims", ["state", "end"])
+    op.create_index("ix_claims_state_end_purpose", "claims", ["state", "end", "purpose"])
     op.create_index("ix_claims_state_purpose_start", "claims", ["state", "purpose", "start"])
     op.create_index(
         "ix_claims_troubled",
