@@ -120,3 +120,15 @@ def test_a_terminal_gets_our_colours_and_none_of_the_users(capsys, monkeypatch):
     monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "10"})
     output.say(output.bold("Lease"), " [red]one two three[/] \x1b[2J")
     assert capsys.readouterr().out == "\x1b[1mLease\x1b[0m [red]one two three[/] �[2J\n"
+
+
+def test_a_process_that_builds_its_models_late_prints_the_same(lab):
+    def printed(line):
+        done = subprocess.run(
+            [*MOORAGE, *line.split()], env=environment(lab.env), capture_output=True, text=True
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return json.loads(done.stdout)
+
+    lease = printed("--json book late --gpus 1 --start +1d --for 1h")
+    assert printed("lease list --json") == lab.json("lease list") == [lease]

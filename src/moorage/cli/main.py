@@ -1,5 +1,6 @@
 """The entry point: picks the command, loads only that one, and turns every failure into a message."""
 
+import gc
 import io
 import json
 import os
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from moorage import wire
 from moorage.cli.commands import COMMANDS, SECTIONS
 from moorage.cli.usage import WrongUsage
 from moorage.core.errors import MoorageError, did_you_mean
@@ -17,6 +19,7 @@ PIPE_CLOSED = 141
 
 
 def main() -> NoReturn:
+    _start_quickly(sys.argv[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A log file must show a long-running command's lines as they come, in any locale.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
@@ -29,7 +32,16 @@ def main() -> NoReturn:
         status = PIPE_CLOSED
     except KeyboardInterrupt:
         status = INTERRUPTED
+    gc.freeze()  # Python would walk every module once more as it exits.
     sys.exit(status)
+
+
+def _start_quickly(arguments: list[str]) -> None:
+    """Most of a short command is its imports."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.set_threshold(50_000)  # The service gains too: a long reply would set it off many times.
+    words, _ = _take_json_flag(arguments)
+    wire.only_a_client = bool(words) and words[0] in SECTIONS["Book"] | SECTIONS["Operate"]
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -15,9 +15,10 @@ _MOST_CERTIFICATE_BYTES = 64 * 1024
 def http_client(url: str, fingerprint: str | None, timeout_s: float) -> httpx2.Client:
     """Clients share what they trust, as loading it would be most of what each one costs."""
     timeout = httpx2.Timeout(timeout_s, connect=5)
+    secured = url.lower().startswith("https://")
     if fingerprint is None:
-        return httpx2.Client(verify=_machines_own(), timeout=timeout)
-    if not url.lower().startswith("https://"):
+        return httpx2.Client(verify=_machines_own() if secured else _nobody(), timeout=timeout)
+    if not secured:
         raise Invalid(
             "tls.not_https",
             f"A fingerprint is given, but {url} is not an https address. Nothing was sent.",
@@ -78,4 +79,5 @@ class _Pin:
 
 
 _pin = functools.cache(_Pin)
+_nobody = functools.cache(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 _machines_own = functools.cache(httpx2.create_ssl_context)

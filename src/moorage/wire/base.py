@@ -14,12 +14,15 @@ from pydantic import (
 )
 
 from moorage.core.clock import FOREVER, iso
+from moorage.wire import only_a_client
 
 
 class Reply(BaseModel):
     """Unknown fields are ignored, so that either end of a connection may be the newer one."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=not only_a_client, defer_build=only_a_client
+    )
 
 
 class Order(Reply):
