@@ -65,7 +65,11 @@ class Steps:
 
     def least(self, start: Instant, end: Instant) -> Room:
         first, last = bisect_right(self.times, start) - 1, bisect_left(self.times, end)
-        return self.values[first] if last - first <= 1 else tuple(map(min, *self.values[first:last]))
+        if last - first <= 1:
+            return self.values[first]
+        if last - first == 2:  # As common, and a third of the cost of calling `min`.
+            return tuple([a if a < b else b for a, b in zip(*self.values[first:last], strict=True)])
+        return tuple(map(min, *self.values[first:last]))
 
     def next_turn(self, start: Instant, length: int) -> Instant:
         """The next start at which a window of this length loses or gains a step, or else `FOREVER`."""

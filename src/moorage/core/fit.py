@@ -56,7 +56,7 @@ def fits(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[Fit]:
     if demand.obstacle:
         return
     nodes = sorted(_nodes(inventory, free, demand), key=lambda node: node.likeness)
-    if demand.cells and _match_cells(demand, nodes) is None:
+    if len(nodes) < len(demand.cells) or (demand.cells and _match_cells(demand, nodes) is None):
         return
     if demand.wants and match([(want.count, want.pools) for want in demand.wants], free) is None:
         return
@@ -85,8 +85,9 @@ def fewest_nodes(inventory: Inventory, demand: Demand) -> int | None:
 
 def _nodes(inventory: Inventory, free: Amounts, demand: Demand) -> Iterator[_Node]:
     wanted = {pool for want in demand.wants for pool in want.pools}
+    core_pools = demand.core_pools(free)
     for node, socket in inventory.socket_of.items():
-        cores = sum(free[pool] for pool in _core_pools(free, demand, node))
+        cores = sum(free[pool] for pool in core_pools if pool.node == node)
         blocks = free.get(memory_pool(node, demand.page_size_kib), 0) // demand.block_mib
         if not (cores and blocks):
             cores = blocks = 0

@@ -87,7 +87,9 @@ def require_within(tx: Writer, changed: Sequence[Claim], stored: Mapping[str, Cl
 
 
 def require_window(db: Reader, project_id: str, window: Window) -> None:
-    allowance = Allowance(projects.get(db, project_id).name, quota_of(db, project_id), {}, db.now)
+    if (quota := quota_of(db, project_id)) == Quota():
+        return
+    allowance = Allowance(projects.get(db, project_id).name, quota, {}, db.now)
     if excess := allowance.excess_of_window(window):
         raise refused(allowance, excess)
 

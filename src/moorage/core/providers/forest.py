@@ -101,7 +101,7 @@ class Forest:
         if not changed:
             return self
         near = (*changed, *(provider.parent for provider in changed.values() if provider), *self.orphans)
-        felled = {self.root_of[uuid]: None for uuid in near if uuid in self.root_of}
+        felled = {self.root_of[uuid]: None for uuid in near if uuid and uuid in self.root_of}
         before = {provider.uuid: provider for root in felled for provider in self.trees[root].providers}
         after = {uuid: provider for uuid, provider in {**before, **changed}.items() if provider}
         grown = {tree.root.uuid: tree for tree in _grow(after)}

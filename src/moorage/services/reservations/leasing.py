@@ -14,7 +14,7 @@ from moorage.services.reservations.lookup import Entry
 from moorage.services.site import Site
 from moorage.store import orders
 from moorage.store.leases import LeaseRecord, LeaseState, leases
-from moorage.store.orders import ListingRecord
+from moorage.store.orders import ListingRecord, OrderRecord
 from moorage.store.transactions import Reader, Writer
 from moorage.wire.reservation_dates import Date
 from moorage.wire.reservations import LeaseUpdate, NewLease
@@ -84,8 +84,8 @@ def _commit(
     site: Site, tx: Writer, caller: Caller, new: NewLease, plan: booking.Plan, booked: Sequence[Order]
 ) -> Entry:
     booking.create(tx, plan)
-    for record, order in zip(plan.reservations, booked, strict=True):
-        orders.put_order(tx, record.id, order)
+    ids = (record.id for record in plan.reservations)
+    orders.orders.add(tx, *map(OrderRecord, ids, booked))
     if new.before_end_date is not None:
         _set_warning(tx, plan.lease, new.before_end_date)
     booking.start_if_due(site, tx, plan)
