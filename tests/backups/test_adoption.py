@@ -81,20 +81,11 @@ def test_a_newer_vm_comes_back_with_its_lease_owner_and_hardware(lab):
     assert ada.lease("new")["state"] == "ended"
 
 
-def test_an_adopted_vm_can_be_deleted(lab):
-    file = settled_backup(lab)
-    lab.post("/vms", name="open", image="tiny", gpus=8)
-    go_back(lab, file)
-    lab.delete("/vms/open")
-    lab.settle()
-    assert (guests(lab), lab.get("/doctor")["claims"]) == ({"h": ({}, frozenset())}, 0)
-
-
-def test_a_vm_whose_user_image_and_network_are_newer_too_boots_as_before(lab):
+def test_a_vm_whose_user_image_and_network_are_newer_too_boots_as_before_until_it_is_deleted(lab):
     file = settled_backup(lab)
     lab.call("PUT", "/images/other", content=b"\1" * 4096)
     lab.post("/networks", name="n", bridge="br0", subnet="192.0.2.0/24", gateway="192.0.2.1")
-    lab.add_user("bob", "late").book("new", cores=2, image="other", user_data="#cloud-config")
+    lab.add_user("bob", "late").post("/vms", name="new", cores=2, image="other", user_data="#cloud-config")
     go_back(lab, file)
 
     vm = lab.post("/vms/new/reboot")
@@ -105,6 +96,10 @@ def test_a_vm_whose_user_image_and_network_are_newer_too_boots_as_before(lab):
     assert [(i.bridge, i.address, i.gateway) for i in told.interfaces] == [
         ("br0", "192.0.2.2/24", "192.0.2.1")
     ]
+
+    lab.delete("/vms/new")
+    lab.settle()
+    assert (guests(lab), lab.get("/doctor")["claims"]) == ({"h": ({}, frozenset())}, 0)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def test_from_a_live_service_to_a_new_folder(tmp_path):
         site.server.stop()
         done = site.json(["restore", file, "--data", new / "data"])
         assert (done["url"], done["kept"], done["images_without_file"]) == (site.url, None, ["tiny"])
+        assert (new / "data" / "moorage.db").stat().st_mode & 0o777 == 0o600
         with serving(new, port=port) as again:
             eventually(lambda: [vm["state"] for vm in site.json("vm list")] == ["running"] * 2, "both VMs")
             assert "running (adopted)" in again.text("vm list")
@@ -119,6 +120,7 @@ def test_a_database_that_cannot_be_read_is_set_aside_as_it_is(lab, start):
         database.write_bytes(ruin)
         done = json.loads(cli(["restore", "--json", file, "--data", lab.settings.data]).out)
     assert (lab.settings.data / done["kept"]).read_bytes() == ruin
+    assert database.stat().st_mode & 0o777 == 0o600
     assert (lab.get("/doctor")["ok"], admin_env.read(lab.settings.data)) == (True, env)
 
 

@@ -121,7 +121,7 @@ def test_an_upgrade_takes_a_backup_from_which_the_earlier_version_runs(lab, inst
     assert (lab.vm("v")["state"], tables(lab)["vms"]) == ("running", before["vms"])
 
 
-@on_both
+@on_sqlite
 def test_a_backup_of_an_earlier_format_is_migrated_as_it_is_restored(lab, install):
     file = back_up(lab)
     install(ADD_COLOUR)

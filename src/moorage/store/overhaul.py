@@ -162,6 +162,7 @@ def _backed_up(connection: sa.Connection, shelf: Shelf, stem: str) -> Iterator[P
 def _cleared(backend: Backend, shelf: Shelf) -> Iterator[Path | None]:
     """A SQLite file that cannot be backed up, being damaged or newer, is set aside as it is."""
     if not isinstance(backend, Sqlite) or _is_readable(backend):
+        _make_private(backend)
         yield None
         return
     backend.close()
@@ -171,6 +172,7 @@ def _cleared(backend: Backend, shelf: Shelf) -> Iterator[Path | None]:
         if file.exists():
             shutil.move(file, aside)
     try:
+        _make_private(backend)
         yield kept
     except Exception:
         backend.close()
@@ -178,6 +180,12 @@ def _cleared(backend: Backend, shelf: Shelf) -> Iterator[Path | None]:
             if aside.exists():
                 shutil.move(aside, file)
         raise
+
+
+def _make_private(backend: Backend) -> None:
+    """SQLite itself would make a new file readable to all."""
+    if isinstance(backend, Sqlite) and not Path(backend.name).exists():
+        Path(backend.name).touch(0o600)
 
 
 def _is_readable(backend: Sqlite) -> bool:
