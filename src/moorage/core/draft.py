@@ -293,7 +293,7 @@ def _make_room_for(draft: Draft, claim: Claim, search: Search) -> Draft | None:
 
 
 def _reseatings(draft: Draft) -> int:
-    return min(MOST_RESEATINGS, max(2, MOST_HOSTS_SEARCHED // len(draft.base)))
+    return min(MOST_RESEATINGS, max(2, MOST_HOSTS_SEARCHED // max(1, len(draft.base))))
 
 
 def _make_room(
