@@ -41,7 +41,10 @@ async def poll(
     with doorbells.listen(agent.host_id) as bell:
         if doorbells.closed:
             raise Unavailable("server.stopping", "The service is shutting down.", "Try again shortly.")
-        state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
+        state = None
+        # The gate has just read the host's row, so a poll that finds nothing new needs no second look.
+        if agent.latest != (epoch, revision) or doorbells.rang_since(agent.host_id, agent.asked_at):
+            state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
         if state is None and wait:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(bell.wait(), min(wait, POLL_SECONDS, site.policy.offline_after_s / 3))

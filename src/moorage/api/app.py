@@ -123,9 +123,10 @@ def create_app(site: Site) -> FastAPI:
     app.state.refusers = {"": lambda _, error: errors.reply(error)}
     errors.install(app)
     app.add_middleware(Gate, site)
+    # First, as routes are tried in turn and most requests are polls.
+    app.include_router(agents.router, prefix="/v1")
     app.include_router(public)
     app.include_router(notices.public)
     for module in _FOR_PEOPLE:
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(authenticated)])
-    app.include_router(agents.router, prefix="/v1")
     return app

@@ -1,5 +1,6 @@
 """How a host joins, and how its agent proves which host it is."""
 
+import time
 from dataclasses import dataclass, replace
 
 from moorage.core.errors import Invalid, Unauthenticated
@@ -22,6 +23,10 @@ class Agent:
 
     host_id: int
     name: str
+    latest: tuple[str, int] | None = None
+    """The epoch and revision of its desired state, as they were when it was proved. None for a host in doubt."""
+    asked_at: float = 0
+    """Just before that, by `time.monotonic`."""
 
 
 def invite(site: Site, caller: Caller, order: NewInvitation) -> Invitation:
@@ -106,8 +111,10 @@ def _rejoin(tx: Writer, host: HostRecord, credential_hash: str) -> Joined:
 
 def authenticate_host(site: Site, credential: str | None) -> Agent:
     """A host's credential is good for that host alone. Every use of it is a heartbeat."""
+    asked_at = time.monotonic()
     with site.store.read() as db:
         host = hosts.first(db, credential_hash=secrets.digest(credential or ""))
+        latest = (db.epoch, host.revision) if host and not host.doubt else None
     if host is None:
         raise Unauthenticated(
             "auth.unknown_host",
@@ -116,7 +123,7 @@ def authenticate_host(site: Site, credential: str | None) -> Agent:
             "Run `moorage host invite`, and start the agent with --join.",
         )
     site.heartbeats[host.id] = db.now
-    return Agent(host.id, host.name)
+    return Agent(host.id, host.name, latest, asked_at)
 
 
 def require_possible(machine: Machine) -> None:
