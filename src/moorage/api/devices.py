@@ -19,13 +19,15 @@ def list_devices(
     unlisted: bool = False,
     limit: Limit = PAGE,
     after: Line | None = None,
-) -> list[wire.Device]:
+) -> list[wire.FleetDevice]:
     """With `unlisted`, also the devices that no rule takes."""
     return devices.list_devices(site, caller, host, unlisted, limit, after)
 
 
 @router.post("/hosts/{host}/devices/clean")
-def clean_devices(site: TheSite, caller: TheCaller, host: str, order: wire.Cleaning) -> list[wire.Device]:
+def clean_devices(
+    site: TheSite, caller: TheCaller, host: str, order: wire.Cleaning
+) -> list[wire.FleetDevice]:
     """Declare that one-time-use devices have been cleaned, and offer them again."""
     return devices.clean_devices(site, caller, host, order)
 
@@ -37,12 +39,12 @@ def list_aliases(
     return page_of(aliases.list_aliases(site, caller), limit, after, "name")
 
 
-@router.put("/aliases/{name}")
-def set_alias(site: TheSite, caller: TheCaller, name: Line, spec: wire.AliasSpec) -> wire.Alias:
+@router.put("/aliases/{alias}")
+def set_alias(site: TheSite, caller: TheCaller, alias: Line, spec: wire.AliasSpec) -> wire.Alias:
     """Bookings that were made with the alias are not altered."""
-    return aliases.set_alias(site, caller, name, spec)
+    return aliases.set_alias(site, caller, alias, spec)
 
 
-@router.delete("/aliases/{name}", status_code=204)
-def delete_alias(site: TheSite, caller: TheCaller, name: Line) -> None:
-    aliases.delete_alias(site, caller, name)
+@router.delete("/aliases/{alias}", status_code=204)
+def delete_alias(site: TheSite, caller: TheCaller, alias: Line) -> None:
+    aliases.delete_alias(site, caller, alias)

@@ -81,9 +81,10 @@ def add_token(site: TheSite, caller: TheCaller, order: wire.NewToken) -> wire.Is
     return tokens.add(site, caller, order)
 
 
-@router.delete("/tokens/{token_id}", status_code=204)
-def revoke_token(site: TheSite, caller: TheCaller, token_id: str) -> None:
-    tokens.revoke(site, caller, token_id)
+@router.delete("/tokens/{token}", status_code=204)
+def revoke_token(site: TheSite, caller: TheCaller, token: str) -> None:
+    """By its id. The secret itself never belongs in a path."""
+    tokens.revoke(site, caller, token)
 
 
 @router.get("/credentials")

@@ -6,7 +6,7 @@ from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
 from moorage.services import keys, sharing
 from moorage.services.paging import page_of
-from moorage.wire.keys import Key, NewKey, Share
+from moorage.wire.keys import Key, NewKey, Sharing
 from moorage.wire.leases import Lease
 
 router = APIRouter(tags=["keys"])
@@ -29,11 +29,11 @@ def remove_key(site: TheSite, caller: TheCaller, key: str) -> None:
 
 
 @router.post("/leases/{lease}/share")
-def share_lease(site: TheSite, caller: TheCaller, lease: str, order: Share) -> Lease:
+def share_lease(site: TheSite, caller: TheCaller, lease: str, order: Sharing) -> Lease:
     """Let these users see the lease, and log in to its VMs from their next boot."""
     return sharing.share(site, caller, lease, order, shared=True)
 
 
 @router.post("/leases/{lease}/unshare")
-def unshare_lease(site: TheSite, caller: TheCaller, lease: str, order: Share) -> Lease:
+def unshare_lease(site: TheSite, caller: TheCaller, lease: str, order: Sharing) -> Lease:
     return sharing.share(site, caller, lease, order, shared=False)

@@ -32,15 +32,15 @@ def add_destination(site: TheSite, caller: TheCaller, order: NewDestination) -> 
     return notices.add_destination(site, caller, order)
 
 
-@router.delete("/destinations/{destination_id}", status_code=204)
-def remove_destination(site: TheSite, caller: TheCaller, destination_id: str) -> None:
-    notices.remove_destination(site, caller, destination_id)
+@router.delete("/destinations/{destination}", status_code=204)
+def remove_destination(site: TheSite, caller: TheCaller, destination: str) -> None:
+    notices.remove_destination(site, caller, destination)
 
 
-@router.post("/destinations/{destination_id}/test", status_code=204)
-def try_destination(site: TheSite, caller: TheCaller, destination_id: str) -> None:
+@router.post("/destinations/{destination}/test", status_code=204)
+def try_destination(site: TheSite, caller: TheCaller, destination: str) -> None:
     """Send a test message now, past the outbox."""
-    notices.try_destination(site, caller, destination_id)
+    notices.try_destination(site, caller, destination)
 
 
 @router.post("/me/calendar", status_code=201)

@@ -23,6 +23,6 @@ def list_outages(site: TheSite, limit: Limit = PAGE, after: After = None) -> lis
     return page_of(outages.list_outages(site), limit, after)
 
 
-@router.delete("/outages/{outage_id}", status_code=204)
-def remove_outage(site: TheSite, caller: TheCaller, outage_id: str) -> None:
-    outages.remove_outage(site, caller, outage_id)
+@router.delete("/outages/{outage}", status_code=204)
+def remove_outage(site: TheSite, caller: TheCaller, outage: str) -> None:
+    outages.remove_outage(site, caller, outage)

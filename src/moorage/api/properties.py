@@ -18,6 +18,6 @@ def list_properties(
     return page_of(properties.list_properties(site, caller), limit, after, "name")
 
 
-@router.patch("/properties/{name:path}")
-def change_property(site: TheSite, caller: TheCaller, name: str, change: PropertyChange) -> Property:
-    return properties.change_property(site, caller, name, change)
+@router.patch("/properties/{property:path}")
+def change_property(site: TheSite, caller: TheCaller, property: str, change: PropertyChange) -> Property:
+    return properties.change_property(site, caller, property, change)

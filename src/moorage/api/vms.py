@@ -69,5 +69,5 @@ def show_console(site: TheSite, caller: TheCaller, vm: str) -> wire.Console:
 
 
 @router.get("/vms/{vm}/login")
-def show_login(site: TheSite, caller: TheCaller, vm: str) -> wire.Login:
+def show_login(site: TheSite, caller: TheCaller, vm: str) -> wire.SshTarget:
     return consoles.login(site, caller, vm)

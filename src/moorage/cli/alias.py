@@ -34,7 +34,10 @@ def set_alias(
         Option("--id", metavar="VENDOR:PRODUCT", help="Such as 10de:2330. Repeat it for any of several."),
     ] = None,
     resource_class: Annotated[str | None, Option(metavar="CLASS", help="As a rule gives it.")] = None,
-    traits: Annotated[str | None, Option(metavar="A,!B", help="Traits that it must have, or lack.")] = None,
+    traits: Annotated[
+        list[str] | None,
+        Option("--trait", metavar="[!]TRAIT", help="Only devices that have, or lack, this trait."),
+    ] = None,
     device_type: Annotated[
         DeviceType | None,
         Option(metavar="type-PCI|type-PF|type-VF", help="A whole SR-IOV card needs type-PF."),
@@ -50,7 +53,11 @@ def set_alias(
         raise WrongUsage(
             "An alias must say which devices it means.", "Add --id VENDOR:PRODUCT or --resource-class."
         )
-    shared = {"resource_class": resource_class, "traits": traits, "device_type": device_type}
+    shared = {
+        "resource_class": resource_class,
+        "traits": ",".join(traits) if traits else None,
+        "device_type": device_type,
+    }
     any_of = [order(Selector, **shared, **pair) for pair in [*map(_pair, ids or ())] or [{}]]
     wanted = order(AliasSpec, any_of=any_of, numa_policy=numa_policy)
     with connect() as service:

@@ -9,7 +9,7 @@ from moorage.cli.lease import show_lease
 from moorage.cli.offers import show_offers
 from moorage.cli.orders import Fields, order, with_options
 from moorage.cli.output import JsonFlag, command, emit, say
-from moorage.cli.request import window_options, wish_options
+from moorage.cli.request import number_options, window_options, wish_options
 from moorage.cli.session import connect
 from moorage.cli.setup import setup_options
 from moorage.cli.waiting import wait_options
@@ -25,11 +25,18 @@ ResumeOption = Annotated[
 ]
 
 
-@with_options(wish=wish_options, window=window_options, setup=setup_options, patience=wait_options)
+@with_options(
+    wish=wish_options,
+    number=number_options,
+    window=window_options,
+    setup=setup_options,
+    patience=wait_options,
+)
 def book(
     *,
     name: Annotated[str, Argument(metavar="NAME", help="What to call the lease, and its VM.")],
     wish: Fields,
+    number: Fields,
     window: Fields,
     image: ImageOption = None,
     resume: ResumeOption = None,
@@ -56,7 +63,7 @@ def book(
     moorage book sweep --gpus 1 --count 8 --start earliest --for 12h
     """
     booking = order(
-        Booking, name=name, image=image, resume=resume, project=project, **wish, **window, **setup
+        Booking, name=name, image=image, resume=resume, project=project, **wish, **number, **window, **setup
     )
     with connect() as service:
         lease = service.call("POST", path("leases"), booking, Lease, idempotency_key=idempotency_key)
@@ -77,10 +84,11 @@ def _show_booked(lease: Lease) -> None:
         say("Put a VM in it: ", command(f"moorage vm create {name} --lease {name} --image IMAGE"))
 
 
-@with_options(wish=wish_options, window=window_options, setup=setup_options)
+@with_options(wish=wish_options, number=number_options, window=window_options, setup=setup_options)
 def find(
     *,
     wish: Fields,
+    number: Fields,
     window: Fields,
     image: ImageOption = None,
     resume: ResumeOption = None,
@@ -96,7 +104,9 @@ def find(
     \b
     moorage find --gpus 8 --for 2d
     """
-    search = order(Search, name=name, image=image, resume=resume, limit=limit, **wish, **window, **setup)
+    search = order(
+        Search, name=name, image=image, resume=resume, limit=limit, **wish, **number, **window, **setup
+    )
     with connect() as service:
         emit(service.call("POST", path("offers"), search, Offers), as_json, _show_found)
 

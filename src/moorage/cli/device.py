@@ -11,7 +11,7 @@ from moorage.cli.output import Cell, JsonFlag, emit
 from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
-from moorage.wire.devices import Cleaning, Device, Holder
+from moorage.wire.devices import Cleaning, FleetDevice, Holder
 
 app = Typer()
 
@@ -26,7 +26,7 @@ def list_devices(
 ) -> None:
     """List PCI devices, and who holds each now."""
     with connect() as service:
-        devices = fetch_all(service, path("devices"), Device, {"host": on, "unlisted": unlisted})
+        devices = fetch_all(service, path("devices"), FleetDevice, {"host": on, "unlisted": unlisted})
     emit(devices, as_json, _show)
 
 
@@ -40,13 +40,13 @@ def clean(
     wanted = order(Cleaning, addresses=addresses)
     with connect() as service:
         emit(
-            service.call("POST", path("hosts", host, "devices", "clean"), wanted, list[Device]),
+            service.call("POST", path("hosts", host, "devices", "clean"), wanted, list[FleetDevice]),
             as_json,
             _show,
         )
 
 
-def _show(devices: Sequence[Device]) -> None:
+def _show(devices: Sequence[FleetDevice]) -> None:
     output.table(
         ["host", "address", "model", "ids", "node", "group", "state", "holder", "aliases", "note"],
         map(_row, devices),
@@ -54,7 +54,7 @@ def _show(devices: Sequence[Device]) -> None:
     )
 
 
-def _row(device: Device) -> Sequence[Cell]:
+def _row(device: FleetDevice) -> Sequence[Cell]:
     notes = [device.reason, device.riders and f"with {', '.join(device.riders)}"]
     return (
         device.host,

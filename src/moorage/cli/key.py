@@ -15,7 +15,7 @@ from moorage.client.paging import fetch_all
 from moorage.core.errors import not_found
 from moorage.core.ssh_keys import parse_key
 from moorage.core.words import listed
-from moorage.wire.keys import Key, NewKey, Share
+from moorage.wire.keys import Key, NewKey, Sharing
 from moorage.wire.leases import Lease
 
 app = Typer()
@@ -75,7 +75,7 @@ def unshare(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
 
 def _change_sharing(name: str, verb: str, users: list[str], as_json: bool) -> None:
     with connect() as service:
-        lease = service.call("POST", path("leases", name, verb), order(Share, users=users), Lease)
+        lease = service.call("POST", path("leases", name, verb), order(Sharing, users=users), Lease)
     emit(lease, as_json, _show_sharing)
 
 

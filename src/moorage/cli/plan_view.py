@@ -10,7 +10,7 @@ from moorage.cli import output
 from moorage.cli.output import bold, say
 from moorage.cli.profile import show_plan
 from moorage.core.words import counted, listed
-from moorage.wire.manifests import BookingEffect, Change, Difference, Plan
+from moorage.wire.manifests import BookingEffect, Change, FieldChange, Plan
 from moorage.wire.profiles import HostPlan
 
 _MARKS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
@@ -44,7 +44,7 @@ def _show_change(change: Change) -> None:
     output.fields({field.field: _difference(field, change) for field in change.fields}, indent=4)
 
 
-def _difference(field: Difference, change: Change) -> Text:
+def _difference(field: FieldChange, change: Change) -> Text:
     if change.action == "update":
         return Text.assemble((_value(field.old), "red"), " -> ", (_value(field.new), "green"))
     return Text(_value(field.new if change.action == "create" else field.old))

@@ -45,8 +45,6 @@ def wish_options(
     flavor: Annotated[
         str | None, Option(metavar="NAME", help="A named size, in place of the options above.")
     ] = None,
-    count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
-    hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
     where: Annotated[
         str | None, Option(metavar="FILTER", help="Only hosts that match, as in 'rack=r1 and gpu_count>=4'.")
     ] = None,
@@ -62,7 +60,7 @@ def wish_options(
         Option("--trait", metavar="[!]TRAIT", help="Only hosts that have, or lack, this trait."),
     ] = None,
 ) -> Fields:
-    """The fields of a `Wish`."""
+    """The fields of a `Wish` for one guest."""
     return {
         "gpus": gpus,
         "devices": device or None,
@@ -75,8 +73,6 @@ def wish_options(
         "numa_nodes": numa_nodes,
         "pinning": pinning,
         "topology": topology,
-        "count": count,
-        "hosts": hosts,
         "where": where,
         "on": on or None,
         "flavor": flavor,
@@ -84,6 +80,14 @@ def wish_options(
         "zone": zone,
         "traits": traits or None,
     }
+
+
+def number_options(
+    count: Annotated[int | None, Option(metavar="N", help="Copies of this shape: all or none.")] = None,
+    hosts: Annotated[int | None, Option(metavar="N", help="Whole hosts, in place of a shape.")] = None,
+) -> Fields:
+    """The rest of a `Wish`, which only a lease can have."""
+    return {"count": count, "hosts": hosts}
 
 
 def window_options(

@@ -18,7 +18,7 @@ from moorage.client.connection import Connection, path
 from moorage.client.waiting import Patience
 from moorage.core.errors import MoorageError, Unavailable
 from moorage.core.sizes import parse_length_s
-from moorage.wire.vms import Login
+from moorage.wire.vms import SshTarget
 
 PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 _POLLS_FOR_HOST_KEYS = 20
@@ -53,7 +53,7 @@ def ssh(
     os.execvp("ssh", command_line(login, _known_hosts(login), words))
 
 
-def command_line(login: Login, known_hosts: Path, words: Sequence[str]) -> list[str]:
+def command_line(login: SshTarget, known_hosts: Path, words: Sequence[str]) -> list[str]:
     """Addresses pass from VM to VM, so a host key is filed under the instance, and apart from the user's own."""
     quoted = str(known_hosts).replace("%", "%%").replace("\\", "\\\\").replace('"', '\\"')
     options = {
@@ -68,13 +68,13 @@ def command_line(login: Login, known_hosts: Path, words: Sequence[str]) -> list[
     return ["ssh", *settings, f"{user}{login.address}", *words]
 
 
-def _when_ready(service: Connection, vm: str, words: Sequence[str], patience: Patience) -> Login:
+def _when_ready(service: Connection, vm: str, words: Sequence[str], patience: Patience) -> SshTarget:
     """When patience runs out, ssh has its try all the same, and says in its own words what is wrong."""
     login, refusal, answers = None, None, 0
     try:
         for _ in patience.polls():
             try:
-                login = service.get(path("vms", vm, "login"), Login)
+                login = service.get(path("vms", vm, "login"), SshTarget)
             except MoorageError as error:
                 if error.code != "vm.not_ready":
                     raise
@@ -93,7 +93,7 @@ def _when_ready(service: Connection, vm: str, words: Sequence[str], patience: Pa
     return login
 
 
-def _answers(login: Login, words: Sequence[str]) -> bool:
+def _answers(login: SshTarget, words: Sequence[str]) -> bool:
     """Taken as true if ssh would go by way of another machine, or has a complaint about its arguments."""
     resolved = subprocess.run(["ssh", "-G", login.address, *words], capture_output=True, text=True).stdout
     settings = dict(line.partition(" ")[::2] for line in resolved.splitlines())
@@ -118,7 +118,7 @@ def _names_user(words: Sequence[str]) -> bool:
     return False
 
 
-def _known_hosts(login: Login) -> Path:
+def _known_hosts(login: SshTarget) -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     file = state / "moorage/known_hosts" / login.instance
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from moorage.manifests.validation import Spec
 from moorage.services import declarations
 from moorage.services.access import Caller
 from moorage.services.site import Site
-from moorage.wire.manifests import Change, Commitment, Difference, Plan, Submission
+from moorage.wire.manifests import Change, Commitment, FieldChange, Plan, Submission
 
 
 def preview(site: Site, caller: Caller, submission: Submission) -> Plan:
@@ -108,10 +108,10 @@ def _changes(work: Work) -> Iterator[Change]:
                 )
 
 
-def _differences(old: Spec | None, new: Spec | None) -> list[Difference]:
+def _differences(old: Spec | None, new: Spec | None) -> list[FieldChange]:
     was, now = (dict(_leaves(native.fields_of(spec))) if spec else {} for spec in (old, new))
     return [
-        Difference(field=name, old=was.get(name), new=now.get(name))
+        FieldChange(field=name, old=was.get(name), new=now.get(name))
         for name in sorted(now | was)
         if was.get(name) != now.get(name)
     ]

@@ -17,7 +17,7 @@ from moorage.services.site import Site
 from moorage.store.vms import VmRecord, seeds
 from moorage.store.vms import vms as vm_rows
 from moorage.wire.agent import ConsoleTail, instance_of
-from moorage.wire.vms import Console, Login, Vm
+from moorage.wire.vms import Console, SshTarget, Vm
 
 
 def take(site: Site, agent: Agent, vm_id: str, tail: ConsoleTail) -> None:
@@ -64,7 +64,7 @@ def console_of(site: Site, vm: VmRecord) -> str:
         return ""
 
 
-def login(site: Site, caller: Caller, name: str) -> Login:
+def login(site: Site, caller: Caller, name: str) -> SshTarget:
     """`vm.not_ready` is the one refusal that waiting may cure."""
     with site.store.read() as db:
         vm = vms.find_visible(db, caller, name)
@@ -78,7 +78,7 @@ def login(site: Site, caller: Caller, name: str) -> Login:
             f"Run `moorage key add ~/.ssh/id_ed25519.pub`, then `moorage vm reboot {shlex.quote(vm.name)}`.",
         )
     console = console_of(site, vm)
-    return Login(
+    return SshTarget(
         user=view.login_user,
         address=address,
         instance=instance_of(vm.id, vm.generation),

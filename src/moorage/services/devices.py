@@ -41,7 +41,7 @@ class _Entry:
 
 def list_devices(
     site: Site, caller: Caller, host: str | None, unlisted: bool, limit: int, after: str | None
-) -> list[wire.Device]:
+) -> list[wire.FleetDevice]:
     position = _position(after)
     with site.store.read() as db:
         hosts = [find_host(db.fleet, host)] if host else [db.fleet[host_id] for host_id in sorted(db.fleet)]
@@ -55,7 +55,7 @@ def list_devices(
         return _views(db, caller, list(islice(entries, limit)))
 
 
-def clean_devices(site: Site, caller: Caller, name: str, order: wire.Cleaning) -> list[wire.Device]:
+def clean_devices(site: Site, caller: Caller, name: str, order: wire.Cleaning) -> list[wire.FleetDevice]:
     caller.require_admin("declare a device clean")
     with site.store.write(caller.name) as tx:
         host = find_host(tx.fleet, name)
@@ -132,11 +132,11 @@ def _by_precedence(host: Host) -> Iterator[_Entry]:
         yield _Entry(host, device, None, "withheld" if why else "unlisted", why)
 
 
-def _views(db: Reader, caller: Caller, entries: Sequence[_Entry]) -> list[wire.Device]:
+def _views(db: Reader, caller: Caller, entries: Sequence[_Entry]) -> list[wire.FleetDevice]:
     holders, known = _Holders(db, caller, entries), aliases.every(db)
     veil = _NAMELESS if "gpu_model" in properties.hidden_from(db, caller) else {}
     return [
-        wire.Device(
+        wire.FleetDevice(
             id=f"{entry.host.id}/{entry.device.address}",
             host=entry.host.name,
             address=entry.device.address,

@@ -87,7 +87,7 @@ def accept(site: Site, caller: Caller, name: str, order: wire.Acceptance) -> wir
         affected = [*follow(site, tx, host, old), *repairs.repair(site, tx, host.id)]
         troubled = {claim.id for claim in tx.fleet[host.id].claims if claim.trouble}
         hits = {
-            a.claim.id: wire.Hit(lease=sync.name_of(tx, a.claim), reason=a.reason, moved_to=a.moved_to)
+            a.claim.id: wire.Misfit(lease=sync.name_of(tx, a.claim), reason=a.reason, moved_to=a.moved_to)
             for a in affected
             if a.moved_to or a.claim.id in troubled
         }

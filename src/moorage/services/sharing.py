@@ -12,11 +12,11 @@ from moorage.store.identity import UserRecord, users
 from moorage.store.keys import ShareRecord, shares
 from moorage.store.rows import Db
 from moorage.store.vms import vms
-from moorage.wire.keys import Share
+from moorage.wire.keys import Sharing
 from moorage.wire.leases import Lease
 
 
-def share(site: Site, caller: Caller, name: str, order: Share, *, shared: bool) -> Lease:
+def share(site: Site, caller: Caller, name: str, order: Sharing, *, shared: bool) -> Lease:
     caller.require_member("share a lease")
     with site.store.write(caller.name) as tx:
         lease = find_lease(tx, caller, name)

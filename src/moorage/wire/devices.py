@@ -21,7 +21,7 @@ class Holder(Reply):
     """The VM of the lease that uses the device."""
 
 
-class Device(Reply):
+class FleetDevice(Reply):
     id: str
     host: str
     address: str

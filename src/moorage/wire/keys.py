@@ -24,5 +24,5 @@ class Key(Reply):
     created_at: Time
 
 
-class Share(Order):
+class Sharing(Order):
     users: Annotated[list[Line], Field(min_length=1, max_length=100)]

@@ -52,7 +52,7 @@ class Commitment(Submission):
     """The `digest` of a plan. If the plan is another by now, nothing is changed."""
 
 
-class Difference(Reply):
+class FieldChange(Reply):
     field: str
     old: JsonValue
     new: JsonValue
@@ -62,7 +62,7 @@ class Change(Reply):
     action: Literal["create", "update", "delete"]
     kind: str
     name: str
-    fields: list[Difference]
+    fields: list[FieldChange]
 
 
 class BookingEffect(Reply):

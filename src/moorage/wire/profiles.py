@@ -72,7 +72,9 @@ class Acceptance(Order):
     dry_run: bool = False
 
 
-class Hit(Reply):
+class Misfit(Reply):
+    """A lease that no longer fits its host."""
+
     lease: str
     reason: str
     moved_to: str | None
@@ -82,4 +84,4 @@ class Hit(Reply):
 class Accepted(Reply):
     host: str
     nodes: list[int]
-    affected: list[Hit]
+    affected: list[Misfit]

@@ -3,7 +3,7 @@
 from pydantic import JsonValue
 
 from moorage.wire.base import Reply, Time
-from moorage.wire.manifests import Difference
+from moorage.wire.manifests import FieldChange
 
 NAME_PATTERN = r"^[a-zA-Z][a-zA-Z0-9_.-]{0,254}$"
 
@@ -16,7 +16,7 @@ class StackResource(Reply):
     status: str
     reason: str
     gone: bool
-    drift: list[Difference]
+    drift: list[FieldChange]
     """`old` is what the template asked for, and `new` what is there now."""
     created_at: Time
     updated_at: Time

@@ -3,12 +3,13 @@
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from moorage.core.layout import Cell, CpuTopology, Passthrough, Vcpu
 from moorage.core.policies import Pinning
 from moorage.wire.agent import Address, LoginUser
 from moorage.wire.base import Line, Name, Order, Reply, Time
-from moorage.wire.leases import Wish
+from moorage.wire.leases import Count, Wish
 from moorage.wire.setups import SetupWish
 
 VmState = Literal["pending", "starting", "running", "stopped", "error"]
@@ -20,6 +21,9 @@ class NewVm(Wish, SetupWish):
     name: Name
     image: Line
     lease: Line | None = None
+    # Refused with a pointer to leases, and so not published.
+    count: SkipJsonSchema[Count | None] = None
+    hosts: SkipJsonSchema[Count | None] = None
 
 
 class Rebuild(Order):
@@ -40,7 +44,7 @@ class Console(Reply):
     """The end of what the guest has written to its serial port, without control characters."""
 
 
-class Login(Reply):
+class SshTarget(Reply):
     """What ssh needs."""
 
     user: LoginUser

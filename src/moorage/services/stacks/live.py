@@ -12,7 +12,7 @@ from moorage.services.stacks.registry import TYPES
 from moorage.services.stacks.resource_type import State
 from moorage.store.stacks import Resource
 from moorage.store.transactions import Reader
-from moorage.wire.manifests import Difference
+from moorage.wire.manifests import FieldChange
 from moorage.wire.stacks import Output
 
 
@@ -26,18 +26,18 @@ def masked(resource: Resource, state: State) -> dict[str, Any]:
     return {key: MASK if key in resource.hidden and value else value for key, value in state.items()}
 
 
-def drift(resource: Resource, now: State) -> Iterator[Difference]:
+def drift(resource: Resource, now: State) -> Iterator[FieldChange]:
     for key, wanted in ({} if resource.external else resource.properties).items():
         if wanted == now[key]:
             continue
         if key in resource.hidden:
-            yield Difference(field=key, old=MASK, new=MASK)
+            yield FieldChange(field=key, old=MASK, new=MASK)
         elif isinstance(wanted, dict):
             for inner in sorted(wanted | now[key]):
                 if wanted.get(inner) != now[key].get(inner):
-                    yield Difference(field=f"{key}.{inner}", old=wanted.get(inner), new=now[key].get(inner))
+                    yield FieldChange(field=f"{key}.{inner}", old=wanted.get(inner), new=now[key].get(inner))
         else:
-            yield Difference(field=key, old=wanted, new=now[key])
+            yield FieldChange(field=key, old=wanted, new=now[key])
 
 
 @dataclass(slots=True)
