@@ -18,7 +18,7 @@ from moorage.core.boot import firmware_of
 from moorage.core.errors import Invalid
 from moorage.core.ssh_keys import parse_key
 from moorage.wire.agent import Interface
-from moorage.wire.vms import Login
+from moorage.wire.vms import SshTarget
 from tests.support.guests import desired_vm
 from tests.support.keys import public_key
 
@@ -139,7 +139,7 @@ def test_the_firmware_is_read_from_the_partition_table(tmp_path, conversion, cod
     ],
 )
 def test_ssh_understands_the_command_line_as_meant(tmp_path, words, host_keys, expected):
-    login = Login(user="debian", address="192.0.2.7", instance="ab-0", host_keys=host_keys, booting=False)
+    login = SshTarget(user="debian", address="192.0.2.7", instance="ab-0", host_keys=host_keys, booting=False)
     program, *rest = command_line(login, tmp_path / "100% known", words)
     printed = dict(line.split(" ", 1) for line in run(program, "-G", "-Fnone", *rest).splitlines())
     names = ("user", "stricthostkeychecking", "hostname", "hostkeyalias", "userknownhostsfile")
