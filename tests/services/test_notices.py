@@ -159,9 +159,11 @@ def test_a_destination_that_cannot_work_is_refused(lab, target, code):
     assert (caught.value.code, "s3cret" in str(caught.value.error)) == (code, False)
 
 
-def test_a_bad_mail_url_stops_the_service_without_being_repeated():
-    with pytest.raises(Invalid, match="mail_url") as caught:
-        Settings.given(mail_url="smtp://user:s3cret@mail.example.org")
+def test_a_bad_mail_url_stops_the_service_without_being_repeated(tmp_path):
+    config = tmp_path / "moorage.toml"
+    config.write_text('mail_url = "smtp://user:s3cret@mail.example.org"')
+    with pytest.raises(Invalid, match="mail_url in ") as caught:
+        Settings.given(config)
     assert "s3cret" not in caught.value.message
 
 
