@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, Self
 
-from moorage.cli import session
-from moorage.client import waiting
+from moorage.client import session, waiting
 from moorage.client.connection import Connection, path
 from moorage.client.paging import fetch_all
 from moorage.core.errors import (

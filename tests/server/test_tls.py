@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import httpx2
 import pytest
 
-from moorage.cli.session import service_url
+from moorage.client.session import service_url
 from moorage.core.errors import Invalid
 from moorage.server import admin_env, tls
 from moorage.server.service import running

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from moorage.cli.output import JsonFlag, emit, table
-from moorage.cli.session import connect
 from moorage.cli.times import parse_time
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
+from moorage.client.session import connect
 from moorage.core.clock import iso
 from moorage.core.words import listed
 from moorage.wire.usage import Usage

@@ -9,9 +9,9 @@ from moorage.cli import output
 from moorage.cli.orders import order, pairs
 from moorage.cli.outage import show_hits
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.words import listed
 from moorage.wire.aggregates import Aggregate, AggregateChange, AggregateOutcome, NewAggregate
 

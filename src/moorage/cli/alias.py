@@ -8,10 +8,10 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, emit, emit_deleted
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.devices import Alias, AliasSpec, DeviceType, NumaPolicy, Selector
 
 app = Typer()

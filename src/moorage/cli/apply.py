@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from moorage.cli import manifest_files, output, plan_view, session
+from moorage.cli import manifest_files, output, plan_view
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm, interactive
 from moorage.cli.usage import WrongUsage
+from moorage.client import session
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Conflict
 from moorage.core.words import counted

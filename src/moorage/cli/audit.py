@@ -7,9 +7,9 @@ from rich.text import Text
 from typer import Option
 
 from moorage.cli.output import JsonFlag, emit, in_local_time, local_time, print_json, say, table
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_latest
+from moorage.client.session import connect
 from moorage.core.errors import Conflict
 from moorage.core.words import counted, listed
 from moorage.wire.audit import Event, Verdict

@@ -8,8 +8,8 @@ from typer import Argument
 from moorage import backup_file
 from moorage.cli import output
 from moorage.cli.output import JsonFlag, emit, say
-from moorage.cli.session import connect
 from moorage.client.connection import path
+from moorage.client.session import connect
 from moorage.core.clock import iso
 from moorage.core.errors import Conflict
 from moorage.core.words import counted, listed

@@ -10,10 +10,10 @@ from moorage.cli.offers import show_offers
 from moorage.cli.orders import Fields, order, with_options
 from moorage.cli.output import JsonFlag, command, emit, say
 from moorage.cli.request import number_options, window_options, wish_options
-from moorage.cli.session import connect
 from moorage.cli.setup import setup_options
 from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
+from moorage.client.session import connect
 from moorage.client.waiting import Patience, follow_lease
 from moorage.wire.leases import Booking, Lease, Offers, Search
 

@@ -6,9 +6,9 @@ from typer import Argument, Option, Typer
 
 from moorage.cli import output
 from moorage.cli.output import JsonFlag, emit, local_time
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.identity import Credential
 
 app = Typer()

@@ -8,9 +8,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import Cell, JsonFlag, emit
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.devices import Cleaning, FleetDevice, Holder
 
 app = Typer()

@@ -9,9 +9,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import order, pairs
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.sizes import parse_size_mib
 from moorage.wire.flavors import Flavor, FlavorSpec
 

@@ -10,10 +10,10 @@ from moorage.cli import output, profile
 from moorage.cli.orders import order, pairs
 from moorage.cli.output import JsonFlag, emit, say, size
 from moorage.cli.prompts import YesFlag, confirm
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.cpulist import format_cpulist
 from moorage.core.sizes import parse_length_s
 from moorage.core.words import counted

@@ -15,9 +15,9 @@ from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.errors import Invalid, Unavailable
 from moorage.core.images import Firmware
 from moorage.wire.images import Image, ImageHints

@@ -11,11 +11,11 @@ from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, about, emit, local_time, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import require_order
-from moorage.cli.session import connect
 from moorage.cli.times import parse_time
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.clock import Instant
 from moorage.core.cpulist import format_cpulist
 from moorage.core.errors import Invalid

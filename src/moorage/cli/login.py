@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from moorage.cli import session
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, note, say
 from moorage.cli.prompts import interactive, secret
-from moorage.cli.session import Session
 from moorage.cli.usage import WrongUsage
 from moorage.cli.user import standing
+from moorage.client import session
 from moorage.client.connection import Connection, path
+from moorage.client.session import Session
 from moorage.core.errors import Invalid, MoorageError, Unauthenticated
 from moorage.wire.authority import parse_fingerprint
 from moorage.wire.identity import IssuedToken, Login, User

@@ -9,9 +9,9 @@ from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, labelled, say
 from moorage.cli.prompts import YesFlag, confirm
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.machine_sets import MachineSet, Scale, WaitingMachine
 from moorage.wire.vms import Vm
 

@@ -7,9 +7,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, say
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.networks import Network, NewNetwork
 
 app = Typer()

@@ -7,9 +7,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output, prompts
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, emit, say, table
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all, fetch_latest
+from moorage.client.session import connect
 from moorage.wire.audit import Event
 from moorage.wire.notices import Destination, Feed, NewDestination
 

@@ -8,9 +8,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.output import JsonFlag, bold, emit, say
 from moorage.cli.prompts import YesFlag, confirm
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.allotment import CpuFunction, page_size_text
 from moorage.core.cpulist import format_cpulist
 from moorage.core.profiles import Part, Settings

@@ -7,9 +7,9 @@ from typer import Argument, Typer
 
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, command, emit, say, table
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.wire.identity import NewProject, Project
 
 app = Typer()

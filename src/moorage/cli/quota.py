@@ -6,10 +6,10 @@ from typer import Argument, Option, Typer
 
 from moorage.cli.orders import order
 from moorage.cli.output import Cell, JsonFlag, bold, emit, say, table
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.clock import length_text
 from moorage.core.sizes import parse_length_s
 from moorage.wire.identity import User

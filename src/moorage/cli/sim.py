@@ -9,8 +9,8 @@ import typer
 
 from moorage.cli import output
 from moorage.cli.foreground import LogFormat, LogLevel, foreground
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
+from moorage.client.session import connect
 from moorage.core.errors import MoorageError
 from moorage.core.words import counted
 from moorage.hardware.presets import PRESETS

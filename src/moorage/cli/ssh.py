@@ -12,9 +12,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from moorage.cli.session import connect
 from moorage.cli.waiting import tell
 from moorage.client.connection import Connection, path
+from moorage.client.session import connect
 from moorage.client.waiting import Patience
 from moorage.core.errors import MoorageError, Unavailable
 from moorage.core.sizes import parse_length_s

@@ -11,9 +11,9 @@ from moorage.cli import output
 from moorage.cli.apply import DIFFERS
 from moorage.cli.output import JsonFlag, bold, emit, emit_deleted, say
 from moorage.cli.prompts import YesFlag, confirm
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.words import counted
 from moorage.wire.stacks import Stack, StackResource, StackSummary
 

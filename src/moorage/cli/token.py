@@ -7,9 +7,9 @@ from typer import Argument, Option, Typer
 from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, emit, local_time
-from moorage.cli.session import connect
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.sizes import parse_length_s
 from moorage.wire.identity import IssuedToken, NewToken, Token
 

@@ -8,10 +8,10 @@ from typer import Argument, Option, Typer
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, bold, command, emit, say, table
 from moorage.cli.prompts import secret
-from moorage.cli.session import connect
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.core.errors import Forbidden
 from moorage.wire.identity import NewUser, Role, User, UserChange
 

@@ -13,12 +13,12 @@ from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.pinmap import pin_map, topology_text
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.request import wish_options
-from moorage.cli.session import connect
 from moorage.cli.setup import setup_options
 from moorage.cli.ssh import PASSES_OPTIONS_ON, ssh
 from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
+from moorage.client.session import connect
 from moorage.client.waiting import Patience, follow_vm
 from moorage.core.cpulist import format_cpulist
 from moorage.wire.vms import Console, NewVm, Port, Rebuild, Vm

@@ -1,4 +1,4 @@
-"""Which service the command line talks to, and as whom."""
+"""Which service the command line and the Python client talk to, and as whom."""
 
 import os
 import re
