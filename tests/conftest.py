@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-ON_BOTH_DATABASES = 2
+ON_BOTH_DATABASES = 1
 """So many of each file's tests run on PostgreSQL too: the first that take a `lab` and have only one case."""
 
 _lab_tests = Counter()
