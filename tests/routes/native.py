@@ -114,6 +114,7 @@ REQUESTS = [
     project_writes("POST /v1/vms/{vm}/stop"),
     project_writes("POST /v1/vms/{vm}/reboot"),
     project_writes("POST /v1/vms/{vm}/rebuild", {"image": "tiny"}),
+    admins("POST /v1/vms/{vm}/keep"),
     # Machine sets and stacks
     users("GET /v1/machinesets"),
     project_reads("GET /v1/machinesets/{set}"),
@@ -228,13 +229,22 @@ REQUESTS = [
     admins(
         "POST /v1/users", {"name": "new", "project": "{project}", "role": "admin", "password": "{password}"}
     ),
-    but(owner_alone, reader=403)("PATCH /v1/users/{user}", {"password": "another long password"}),
+    but(owner_alone, reader=403)(
+        "PATCH /v1/users/{user}", {"password": "another long password", "old_password": "{password}"}
+    ),
     but(admins, stranger=404)("PATCH /v1/users/{user}", {"role": "admin", "enabled": True}),
     users("GET /v1/tokens?limit=10"),
     but(owner_alone, reader=403, stranger=403)("GET /v1/tokens?user={user}&after={any}"),
     users("POST /v1/tokens", {"note": "laptop", "valid_s": 60}),
     but(owner_alone, reader=403, stranger=403)("POST /v1/tokens", {"user": "{user}"}),
     owner_alone("DELETE /v1/tokens/{token}"),
+    users("GET /v1/credentials?limit=10"),
+    but(owner_alone, reader=403, stranger=403)("GET /v1/credentials?user={user}&after=0"),
+    owner_alone("DELETE /v1/credentials/{token}"),
+    but(owner_alone, reader=403, stranger=403)("DELETE /v1/credentials/{owners_calendar}"),
+    admins("DELETE /v1/credentials/{owners_password}"),
+    admins("DELETE /v1/credentials/{hosts_credential}"),
+    but(admins, owner=404, reader=404, stranger=404)("DELETE /v1/credentials/{invitation}"),
     users("GET /v1/keys"),
     users("POST /v1/keys", {"name": "new", "public_key": public_key(2)}),
     owner_alone("DELETE /v1/keys/{key}"),
@@ -257,6 +267,7 @@ REQUESTS = [
     users("GET /v1/events?limit=1000&before=1000000"),
     users("GET /v1/events?kind=lease&subject=secret-lease"),
     admins("GET /v1/doctor"),
+    admins("POST /v1/backups"),
     # Agents
     invited(
         "POST /v1/agent/join",
@@ -264,6 +275,10 @@ REQUESTS = [
     ),
     hosts("GET /v1/agent/desired?epoch=none&revision=0&wait=0"),
     hosts("POST /v1/agent/report", _REPORT),
+    hosts(
+        "POST /v1/agent/recollection",
+        {"epoch": "older", "revision": 1, "vms": "{desired}", "present": ["{vm}"]},
+    ),
     hosts("PUT /v1/agent/consoles/{vm}", {"generation": "{generation}", "text": "login:"}),
     hosts("GET /v1/agent/images/{sha256}"),
 ]

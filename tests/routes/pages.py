@@ -70,7 +70,7 @@ REQUESTS = [
     users("POST /ui/account/files/{file}"),
     users("POST /ui/account/feed"),
     users("POST /ui/account/feed/revoke"),
-    users("POST /ui/account/password", {"password": "another long password"}),
+    users("POST /ui/account/password", {"password": "another long password", "old_password": "{password}"}),
     admins("GET /ui/health?examine=true"),
     users("GET /ui/outages?on=home"),
     admins("POST /ui/outages", {"on": "home", **_WHEN, "reason": "fans"}),

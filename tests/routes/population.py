@@ -68,7 +68,7 @@ class Population:
         lab.settle()
         desired = self.send("host", "GET", "/v1/agent/desired").json()
         self.things |= self.private | {"epoch": desired["epoch"], "revision": desired["revision"]}
-        self.things["generation"] = desired["vms"][0]["generation"]
+        self.things |= {"generation": desired["vms"][0]["generation"], "desired": desired["vms"]}
         self.never_shown += filter(None, self.credentials.values())
         self.rows, self.files = self.read_rows(), self.read_files()
         self._revision, self._heartbeats = lab.site.revision(), dict(lab.site.heartbeats)
@@ -329,6 +329,12 @@ class Population:
         self.private["destination"] = self.owner.post("/destinations", target="secret-box@mail.invalid")["id"]
         self.things["feed"] = re.search(r"/(\w+)\.ics", self.owner.post("/me/calendar")["url"])[1]
         self.never_shown.append(self.things["feed"])
+        self.things |= {
+            "owners_calendar": "calendar:secret-user",
+            "owners_password": "password:secret-user",
+            "hosts_credential": "host:home",
+            "invitation": next(each["id"] for each in self.lab.get("/credentials") if each["kind"] == "join"),
+        }
 
 
 def _untyped(table):
