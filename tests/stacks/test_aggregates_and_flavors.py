@@ -35,6 +35,16 @@ def test_an_aggregate_is_updated_in_place_by_difference(lab, heat):
     assert (groups(lab), heat.outputs()) == ({"g": (None, [], {})}, {"id": "1"})
 
 
+@pytest.mark.parametrize("name", ["..", "a/b"])
+@pytest.mark.parametrize(
+    "thing", [resource(AGGREGATE), resource(FLAVOR, vcpus=1, ram=512)], ids=["aggregate", "flavor"]
+)
+def test_a_name_that_the_other_apis_could_not_use_is_refused(lab, thing, name):
+    named = resource(thing["type"], name=name, **thing["properties"])
+    status, message = Heat(lab).refusal("POST", template(thing=named))
+    assert (status, "name: A name has no '/'" in message) == (400, True)
+
+
 def test_neither_a_zone_nor_the_order_of_hosts_looks_like_a_change(heat):
     heat.create(group(availability_zone="z", hosts=["b", "a"]))
     assert heat.drift() == {}

@@ -12,7 +12,7 @@ from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.stacks import Resource, StackRecord
 from moorage.store.transactions import Reader, Writer
-from moorage.wire.base import Line
+from moorage.wire.base import Line, Name
 
 State = Mapping[str, Any]
 """Properties as JSON."""
@@ -30,6 +30,8 @@ def _without_nulls(value: object) -> object:
 
 Text = Annotated[Line, BeforeValidator(_text)]
 """An unquoted `true` or `3` is the text that it looks like."""
+NameText = Annotated[Name, BeforeValidator(_text)]
+"""The name of a new thing, which the other APIs and `export` must be able to use."""
 Texts = Annotated[dict[Line, Text], BeforeValidator(_without_nulls)]
 Flag = Annotated[bool, BeforeValidator(as_boolean)]
 

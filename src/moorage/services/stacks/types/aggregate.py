@@ -7,14 +7,14 @@ from pydantic import Field
 from moorage.core.aggregates import ZONE, Aggregate
 from moorage.services import aggregates
 from moorage.services.access import Caller
-from moorage.services.stacks.resource_type import Properties, ResourceType, Run, State, Text, Texts
+from moorage.services.stacks.resource_type import NameText, Properties, ResourceType, Run, State, Text, Texts
 from moorage.store.aggregates import aggregates as aggregate_rows
 from moorage.store.stacks import Resource
 from moorage.store.transactions import Reader
 
 
 class AggregateProperties(Properties):
-    name: Text
+    name: NameText
     availability_zone: Text | None = None
     hosts: list[Text] = Field(default_factory=list)
     metadata: Texts = Field(default_factory=dict)

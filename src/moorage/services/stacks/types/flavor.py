@@ -3,13 +3,22 @@
 import uuid
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from moorage.core.flavors import Flavor
 from moorage.core.policies import MOST_VCPUS
 from moorage.services import flavors
 from moorage.services.access import Caller, find_project
-from moorage.services.stacks.resource_type import Flag, Properties, ResourceType, Run, State, Text, Texts
+from moorage.services.stacks.resource_type import (
+    Flag,
+    NameText,
+    Properties,
+    ResourceType,
+    Run,
+    State,
+    Text,
+    Texts,
+)
 from moorage.store.flavors import flavors as flavor_rows
 from moorage.store.stacks import Resource
 from moorage.store.transactions import Reader
@@ -36,7 +45,7 @@ class FlavorProperties(Properties):
     swap: _Size = 0
     ephemeral: _Size = 0
     rxtx_factor: float = Field(default=1.0, gt=0)
-    name: Text = ""
+    name: Annotated[NameText | None, BeforeValidator(lambda name: None if name == "" else name)] = None
     flavorid: Annotated[str, Field(pattern=r"^[A-Za-z0-9_. -]{1,255}$")] = ""
     is_public: Flag = True
     tenants: list[Text] = Field(default_factory=list, max_length=1000)
