@@ -21,7 +21,7 @@ _MIB: dict[str, Fraction | int] = {
     "p": 2**30,
 }
 
-_LENGTH_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
+_LENGTH_PART = re.compile(rf"(?<![0-9])({_NUMBER})\s*([a-z]+)\s*")
 _SECONDS = {
     **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
     **dict.fromkeys(("d", "day", "days"), DAY),
