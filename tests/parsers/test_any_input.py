@@ -36,6 +36,7 @@ from moorage.hardware.presets import PRESETS
 from moorage.hardware.source import read_machine
 from moorage.openstack.placement.exchange import LATEST, Call
 from moorage.openstack.placement.queries import candidate_query
+from moorage.server.settings import Settings
 from moorage.wire.agent import JoinToken
 from tests.support.devices import having, nic
 from tests.support.fuzzing import (
@@ -219,6 +220,25 @@ def test_an_image_is_refused_or_has_a_size_and_a_firmware(file, image):
         with file.open("rb") as stream:
             firmware = firmware_of(lambda offset, length: os.pread(stream.fileno(), length, offset))
         assert firmware in ("bios", "uefi", "any")
+
+
+_SETTINGS = """data = "~/lab"
+listen = "[::1]:8640"
+public_url = "https://lab.invalid:8640/"
+tls_self_made = true
+tls_names = ["lab", "192.0.2.10"]
+behind_proxy = "192.0.2.0/24"
+turnover_gap = "5 m"
+rollout_hosts = 4
+"""
+
+
+@fuzzed(60)
+@given(text=damaged(_SETTINGS))
+def test_a_settings_file_is_refused_or_its_values_read_back(file, text):
+    file.write_bytes(text.encode(errors="surrogatepass"))
+    if settings := read(Settings.given, file, {}):
+        assert Settings.given(None, {}, **settings.model_dump()) == settings
 
 
 def read_hardware(path):

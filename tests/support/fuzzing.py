@@ -138,7 +138,7 @@ def damaged(draw, *samples):
         position = draw(st.sampled_from(words))
         old = pieces[position]
         pieces[position] = draw(
-            any_text | st.sampled_from(pieces) | st.sampled_from(["", old * 2, old * 500])
+            any_text | st.sampled_from(pieces) | st.sampled_from(["", old * 2, old[:100] * 500])
         )
     return "".join(pieces)
 
