@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 import pytest
 
 from tests.routes import native, openstack, pages
-from tests.routes.trial import Trial, on_both_databases
+from tests.routes.trial import Trial
 from tests.support.fuzzing import ODD_TEXTS, ODD_VALUES, SCALE, SEED, changed, places
 
 APIS = {
@@ -34,7 +34,12 @@ HEADERS = (
 )
 
 
-@on_both_databases
+def on(database):
+    """The long form runs on both."""
+    return pytest.mark.database(*([database] if SCALE == 1 else ["sqlite", "postgresql"]))
+
+
+@on("sqlite")
 @pytest.mark.parametrize("api", APIS)
 def test_a_damaged_request_is_served_or_refused_and_breaks_nothing(population, api, request):
     requests, count = APIS[api]
@@ -50,7 +55,7 @@ def test_a_damaged_request_is_served_or_refused_and_breaks_nothing(population, a
     trial.conclude()
 
 
-@on_both_databases
+@on("postgresql")
 @pytest.mark.parametrize("api", APIS)
 def test_no_field_takes_a_value_that_cannot_be_stored_or_printed(population, api, request):
     """The long form tries every field."""

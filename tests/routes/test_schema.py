@@ -14,7 +14,7 @@ from tests.routes import native
 from tests.routes.census import shape
 from tests.routes.offline import offline
 from tests.routes.trial import Trial
-from tests.support.fuzzing import SEED, fuzzed
+from tests.support.fuzzing import SCALE, SEED, fuzzed
 
 
 def test_no_request_that_the_schema_suggests_breaks_anything(on_sqlite, on_postgresql):
@@ -25,8 +25,9 @@ def test_no_request_that_the_schema_suggests_breaks_anything(on_sqlite, on_postg
         for population in trials:
             population.reset()
         schema = schemathesis.openapi.from_dict(on_sqlite.lab.http.get("/openapi.json").json())
-        for operation in schema.get_all_operations():
-            try_out(operation.ok(), trials, random)
+        operations = [each.ok() for each in schema.get_all_operations()]
+        for operation in random.sample(operations, len(operations) // 2) if SCALE == 1 else operations:
+            try_out(operation, trials, random)
     for trial in trials.values():
         trial.conclude()
 

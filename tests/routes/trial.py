@@ -3,13 +3,10 @@
 import traceback
 from collections import Counter
 
-import pytest
 from structlog.testing import capture_logs
 
 from tests.routes import native, openstack, pages
 from tests.support.fuzzing import promptly
-
-on_both_databases = pytest.mark.database("sqlite", "postgresql")
 
 _VIEWS = [
     request
