@@ -5,12 +5,11 @@ import contextlib
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from moorage.api.context import TheSite
 from moorage.api.doorbells import Doorbells
-from moorage.api.gate import Proved
+from moorage.api.gate import Proved, for_a_poll
 from moorage.core.errors import Unavailable
 from moorage.services import adoption, consoles, desired, enrolment, images, reports
 from moorage.services.enrolment import Agent
@@ -44,11 +43,11 @@ async def poll(
         state = None
         # The gate has just read the host's row, so a poll that finds nothing new needs no second look.
         if agent.latest != (epoch, revision) or doorbells.rang_since(agent.host_id, agent.asked_at):
-            state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
+            state = await for_a_poll(request.scope, desired.desired_state, site, agent, epoch, revision)
         if state is None and wait:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(bell.wait(), min(wait, POLL_SECONDS, site.policy.offline_after_s / 3))
-                state = await run_in_threadpool(desired.desired_state, site, agent, epoch, revision)
+                state = await for_a_poll(request.scope, desired.desired_state, site, agent, epoch, revision)
     return state or Response(status_code=204)
 
 

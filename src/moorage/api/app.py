@@ -1,5 +1,6 @@
 """The native API. Only the routers called `public` answer without a credential."""
 
+import asyncio
 from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Response
@@ -31,7 +32,7 @@ from moorage.api import (
 )
 from moorage.api.context import TheSite, authenticated
 from moorage.api.doorbells import Doorbells
-from moorage.api.gate import Gate
+from moorage.api.gate import POLL_THREADS, Gate
 from moorage.core.errors import NotFound
 from moorage.services import logins
 from moorage.services.site import Site
@@ -118,6 +119,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.state.doorbells = doorbells = Doorbells()
+    app.state.poll_threads = asyncio.Semaphore(POLL_THREADS)
     site.store.on_commit.append(doorbells.ring)
     # By the prefix of each API, what puts an error in its form. The others add theirs as they are mounted.
     app.state.refusers = {"": lambda _, error: errors.reply(error)}

@@ -7,7 +7,8 @@ the next request on, at every replica.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
@@ -21,6 +22,11 @@ from moorage.core.errors import MoorageError
 from moorage.services import access, enrolment
 from moorage.services.site import Site
 
+POLL_THREADS = 4
+"""A thousand agents that wake at once queue for these, so people do not queue behind them for the others."""
+_POLL = "/v1/agent/desired"
+
+T = TypeVar("T")
 Check = Callable[[Site, str | None], object]
 
 _CHECKS: dict[str, Check | None] = {
@@ -41,8 +47,9 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self.app
         if scope["type"] == "http" and (check := _check_of(scope["path"])):
+            run = partial(for_a_poll, scope) if scope["path"] == _POLL else run_in_threadpool
             try:
-                scope["proved"] = {check: await run_in_threadpool(check, self.site, token_in(scope))}
+                scope["proved"] = {check: await run(check, self.site, token_in(scope))}
             except MoorageError as error:
                 answer = errors.reply(error)
         await answer(scope, receive, send)
@@ -58,6 +65,11 @@ class Proved(HTTPBearer):
 
     async def __call__(self, request: HTTPConnection) -> Any:
         return request.scope["proved"][self._check]
+
+
+async def for_a_poll(scope: Scope, work: Callable[..., T], *arguments: object) -> T:
+    async with scope["app"].state.poll_threads:
+        return await run_in_threadpool(work, *arguments)
 
 
 def token_in(scope: Scope) -> str | None:

@@ -44,7 +44,9 @@ class Search:
         self.request = request
         self.terms = terms
         self._everyone = list(fleet.values())
-        self._conditions = (*conditions.lasting(request), *conditions.AVAILABLE)
+        every = (*conditions.lasting(request), *conditions.AVAILABLE)
+        # The choosiest first, so that the others see few hosts.
+        self._conditions = sorted(every, key=lambda each: each.code not in ("host.not_named", "host.filter"))
         self._wants_disk = bool(request.disk_gib) or (request.runs_vm and not request.has_disk)
         self._seatings: dict[object, Seating | None] = {}
 
