@@ -78,8 +78,11 @@ def build(
     with closing(site.store), site.store.write("estate") as tx:
         builder = _Builder(tx, random.Random(seed), hosts, leases)
         builder.add_hosts()
+        # The past has dice of its own, so the present is the same with it or without.
+        present, builder.rng = builder.rng, random.Random(f"{seed}, past")
         for periods_ago in range(past_days * DAY // HORIZON_S, 0, -1):
             builder.add_past(tx.now - (periods_ago + 1) * HORIZON_S)
+        builder.rng = present
         builder.add_present()
 
 
