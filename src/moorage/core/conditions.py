@@ -38,7 +38,7 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
     found = []
     if request.on:
         names = frozenset(request.on)
-        found.append(Condition("host.not_named", "not named with --on", lambda host: host.name in names))
+        found.append(Condition("host.not_named", "not among those named", lambda host: host.name in names))
     other = "leases" if request.open_ended else "open-ended VMs"
     modes = [mode for mode in Mode if mode.allows(open_ended=request.open_ended)]
     found.append(Condition("host.mode", f"kept for {other}", lambda host: host.mode in modes))

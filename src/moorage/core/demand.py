@@ -66,7 +66,7 @@ def require_whole_pages(memory_mib: int, page_size_kib: int | None) -> None:
         raise Invalid(
             "request.memory",
             f"{size_text(memory_mib)} is not a whole number of {size_text(block)} pages.",
-            f"Ask for --memory {size_text(-(-memory_mib // block) * block)}.",
+            f"Ask for {size_text(-(-memory_mib // block) * block)} of memory.",
         )
 
 

@@ -67,7 +67,7 @@ def resolve(db: Reader, texts: Sequence[str]) -> tuple[DeviceAsk, ...]:
             raise Invalid(
                 "request.device",
                 f"{part!r} does not ask for devices.",
-                "Write --device ALIAS:N, with N from 1 to 999.",
+                "Write it as ALIAS:N, with N from 1 to 999.",
             )
         counts[found[1]] += int(found[2] or 1)
     if len(counts) > MOST_PER_REQUEST:

@@ -92,7 +92,7 @@ def remove_outage(site: Site, caller: Caller, outage_id: str) -> None:
 
 def _hosts(db: Reader, caller: Caller, order: wire.NewOutage) -> list[Host]:
     if not (order.on or order.where.strip()):
-        raise Invalid("outage.no_hosts", "The outage names no host.", "Give --on HOST or --where FILTER.")
+        raise Invalid("outage.no_hosts", "The outage names no host.", "Name some hosts, or give a filter.")
     properties.require_known(db, caller, order.where)
     named = {host.id: host for host in (find_host(db.fleet, name) for name in order.on)} or db.fleet
     condition = conditions.filter_of(order.where)

@@ -47,7 +47,7 @@ def book(site: Site, tx: Writer, caller: Caller, booking: Booking, seat: Claim) 
         raise Conflict(
             "vm.still_running",
             f"VM {vm.name} holds its hardware until {iso(held.end)}.",
-            f"Add --start {iso(held.end)}, or use `moorage lease extend`.",
+            f"Start at {iso(held.end)} or later, or extend its lease.",
         )
     vms.require_free_names(tx, vm.project_id, [vm.name], but_id=vm.id)
     vm_rows.save(tx, replace(vm, next_seat_id=seat.id))

@@ -112,7 +112,7 @@ def in_lease(
         raise Conflict(
             "lease.not_active",
             f"Lease {lease.name} holds no hardware now: it is {lease.state}.",
-            "Wait for its start. A lease that is booked with --image starts its VMs by itself.",
+            "Wait for its start. A lease that is booked with an image starts its VMs by itself.",
         )
     own = {seat.host_id: opened(tx.fleet[seat.host_id]) for seat in held}
     search = Search(own, request, site.terms(tx))
@@ -130,7 +130,7 @@ def in_lease(
         f"Lease {lease.name} has no room for this VM. "
         f"The most that is left on one host is {total(left, Resource.GPUS)} GPUs, "
         f"{total(left, *DEDICATED)} cores and {size_text(total(left, Resource.MEMORY))} of memory.",
-        "Ask for less with --gpus, --cores and --memory, or delete a VM of the lease.",
+        "Ask for fewer GPUs or cores or less memory, or delete a VM of the lease.",
     )
 
 

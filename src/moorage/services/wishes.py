@@ -121,7 +121,7 @@ def _shape(wish: Wish) -> Shape:
         raise Invalid(
             "request.memory",
             f"{size_text(wish.memory_mib)} of memory is too little for this guest.",
-            f"Ask for --memory {size_text(least)} or more.",
+            f"Ask for {size_text(least)} or more.",
         )
     cpus = _guest_cpus(wish)
     if nodes > (1 if wish.align == "node" else wish.cores or (cpus and cpus.vcpus) or nodes):
@@ -202,7 +202,7 @@ def require_not_past(start: Instant, now: Instant) -> None:
         raise Invalid(
             "window.past",
             f"The start, {iso(start)}, has passed.",
-            "Give --start now, or a time that is still to come.",
+            "Start now, or at a time that is still to come.",
         )
 
 
