@@ -1,4 +1,5 @@
 import hashlib
+import os
 import struct
 
 import pytest
@@ -54,3 +55,13 @@ def test_an_image_that_a_vm_needs_is_kept(lab):
     lab.book("a", cores=1, image="tiny")
     with pytest.raises(Refused, match=r"image\.in_use"):
         lab.delete("/images/tiny")
+
+
+def test_what_a_killed_service_left_of_an_upload_goes_after_a_day(lab):
+    folder = lab.settings.data / "images"
+    for name in ("upload-left", "upload-under-way"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "image").write_bytes(b"half")
+    os.utime(folder / "upload-left/image", (0, 0))
+    lab.add_image()
+    assert [path.name for path in folder.glob("upload-*")] == ["upload-under-way"]

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from moorage.core.boot import firmware_of, usual_login_user
@@ -137,6 +139,7 @@ def _upload(site: Site, chunks: Iterable[bytes], sha256: str | None) -> Iterator
     folder = site.folder / "images"
     try:
         folder.mkdir(exist_ok=True)
+        _drop_abandoned(folder)
         with tempfile.TemporaryDirectory(dir=folder, prefix="upload-") as scratch:
             upload = Path(scratch) / "image"
             found = _receive(upload, chunks)
@@ -153,6 +156,14 @@ def _upload(site: Site, chunks: Iterable[bytes], sha256: str | None) -> Iterator
             f"The image could not be stored: {error.strerror}.",
             "Make room in the service's data folder, and add it again.",
         ) from error
+
+
+def _drop_abandoned(folder: Path) -> None:
+    """A service that is killed leaves its uploads behind. A newer one may be another replica's, under way."""
+    for upload in folder.glob("upload-*/image"):
+        with suppress(OSError):
+            if upload.stat().st_mtime < time.time() - DAY:
+                shutil.rmtree(upload.parent)
 
 
 def _register(
