@@ -44,6 +44,7 @@ TIMES = """async () => {
   return {
     "reply, ms": rows.duration,
     "reply, kB": rows.decodedBodySize / 1000,
+    "reply as sent, kB": rows.encodedBodySize / 1000,
     "reply to paint, ms": painted - rows.responseEnd,
     "scrolling a screen, ms": (performance.now() - painted) / 20,
   };

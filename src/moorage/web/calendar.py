@@ -1,5 +1,6 @@
 """The calendar. The page is an empty frame, which the browser draws in from `/calendar/rows`."""
 
+import gzip
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -27,4 +28,8 @@ def list_rows(visit: Looking, start: Second, end: Second, where: Where = "") -> 
         rows = timeline.view(visit.site, visit.caller, Window(start, end), where)
     except Invalid as error:
         return JSONResponse(error.as_json(), error.status)
-    return Response(rows.model_dump_json(exclude_defaults=True), media_type="application/json")
+    body, headers = rows.model_dump_json(exclude_defaults=True).encode(), {}
+    # Only this reply is compressed. A page holds secrets beside text that others chose, so its length would tell.
+    if "gzip" in visit.request.headers.get("accept-encoding", ""):
+        body, headers = gzip.compress(body, compresslevel=3), {"content-encoding": "gzip"}
+    return Response(body, headers=headers, media_type="application/json")
