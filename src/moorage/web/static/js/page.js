@@ -1,13 +1,9 @@
 // What every page does: local times, confirmations, copy buttons, and keeping `data-live` parts current.
-import { askForMarkup, repeat } from "./service.js";
-import { localise } from "./time.js";
+import { adapt, askForMarkup, repeat } from "./service.js";
 
 const REFRESH_MS = 4000;
 
-localise(document);
-// On a phone the pages are one row. `scrollIntoView` would also move the place where the Tab key starts.
-const current = document.querySelector(".rail [aria-current]");
-current?.parentElement.scrollTo({ left: current.offsetLeft - (innerWidth - current.offsetWidth) / 2 });
+adapt(document);
 
 addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;

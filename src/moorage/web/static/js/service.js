@@ -11,12 +11,20 @@ export async function ask(url, options) {
   return reply;
 }
 
+/** Makes times local, and gives each cell its column's heading, which a phone shows above it. */
+export function adapt(markup) {
+  localise(markup);
+  for (const cell of markup.querySelectorAll("td")) {
+    cell.dataset.heading = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
+  }
+}
+
 /** Markup that the service has escaped, as a document that runs nothing. */
 export async function askForMarkup(url, options) {
   const reply = await ask(url, options);
   if (!reply.ok) throw new Error(`${url} answered ${reply.status}`);
   const markup = new DOMParser().parseFromString(await reply.text(), "text/html");
-  localise(markup);
+  adapt(markup);
   return markup;
 }
 
