@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from moorage.core.clock import iso
 from moorage.server import admin_env, service
 from tests.support.clients import Shell
+from tests.support.keys import public_key
 from tests.support.lab import Lab, at
 from tests.support.peers import needs_peers
 
@@ -156,8 +157,21 @@ def test_markup_stays_text_and_every_page_fits_a_phone(lab, page):
         page.goto(f"/ui/{path}")
         if path in naming:
             expect(page.locator("main")).to_contain_text(name)
-        too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
-        assert (path, page.locator("main img").count(), too_wide) == (path, 0, False)
+        too_wide = page.locator("html, nav, .scroller").evaluate_all(
+            "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.tagName)"
+        )
+        assert (path, page.locator("main img").count(), too_wide) == (path, 0, [])
+
+
+def test_only_a_public_key_leaves_the_browser(lab, page):
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.post_data))
+    page.goto("/ui/account")
+    for text in ("-----BEGIN OPENSSH PRIVATE KEY----- AAAA", public_key(1)):
+        page.get_by_label("Public key").fill(text)
+        press(page, "Add the key")
+    expect(page.get_by_role("status")).to_contain_text("The key was added")
+    assert ["PRIVATE" in body for body in sent] == [False]
 
 
 def test_a_link_with_a_token_waits_for_a_click(lab, page):

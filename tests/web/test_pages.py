@@ -61,6 +61,11 @@ def test_the_calendar_has_one_bar_for_a_lease_and_counts_the_free_gpus(lab):
         ],
     }
     assert (rows["h2"]["closed"], rows["h2"]["free_gpus"]) == ("on demand", [])
+    codings = [
+        tab.http.get("/ui/calendar/rows?start=0&end=1", headers={"accept-encoding": accepted}).headers
+        for accepted in ("gzip, br", "identity")
+    ]
+    assert [headers.get("content-encoding") for headers in codings] == ["gzip", None]
     assert list(tab.rows(*WEEK, where="rack=r1")) == ["h1"]
     assert tab.get("/calendar/rows", start=0, end=100 * DAY).json()["error"]["code"] == "window.length"
 
@@ -135,6 +140,76 @@ def test_roles_hold_as_they_do_in_the_api(lab):
     assert "Release" not in reader.text("/leases/train")
 
 
+def test_a_shared_lease_is_listed_and_shown_without_its_console_or_its_buttons(lab):
+    lab.add_host("h1")
+    lab.add_image()
+    ana, ben = lab.add_user("ana", "vision"), lab.add_user("ben", "language")
+    ana.book("train", gpus=1, image="tiny"), ana.book("hush", gpus=1, image="tiny")
+    ana.post("/leases/train/share", users=["ben"])
+    lab.settle()
+
+    def found_by(person):
+        tab = Tab.of(person)
+        text = " ".join(tab.text(page) for page in ("/leases", "/leases/train", "/vms/train"))
+        return set(
+            re.findall("hush|train ana · vision|shared with ben|ssh \\w+@|Boot 1|Release|Delete", text)
+        )
+
+    both = {"shared with ben", "ssh moorage@"}
+    assert found_by(ben) == {*both, "train ana · vision"}
+    assert found_by(ana) == {*both, "hush", "Boot 1", "Release", "Delete"}
+
+
+def test_no_refusal_of_a_form_speaks_of_an_option_of_the_command_line(lab):
+    lab.add_host("h1"), lab.add_host("h2")
+    lab.add_image()
+    lab.book("soon", at(12), at(13), gpus=1), lab.book("now", gpus=1, image="tiny")
+    tab, wish = Tab.of(lab), {"name": "a", "gpus": "1", "length": "1h"}
+    refusals = {
+        "not among those named": ("/book", wish | {"gpus": "9", "on": "h1"}),
+        "too little": ("/book", wish | {"memory": "1M"}),
+        "whole number": ("/book", wish | {"memory": "1500M", "hugepages": "1G"}),
+        "has passed": ("/book", wish | {"when": "at", "start": "2020-01-01T09:00"}),
+        "ALIAS:N": ("/book", wish | {"devices": "nic:0"}),
+        "Copies:": ("/book", wish | {"count": "0"}),
+        "holds its hardware": ("/book", wish | {"resume": "now"}),
+        "names no host": ("/outages", {"length": "1h"}),
+        "holds no hardware": ("/leases/soon/vms", {"name": "b", "image": "tiny"}),
+        "has no room": ("/leases/now/vms", {"name": "b", "image": "tiny"}),
+    }
+    for cause, (page, form) in refusals.items():
+        text = words(tab.submit(page, **form))
+        assert (cause, cause in text, re.findall(r"--\w+", text)) == (cause, True, [])
+
+
+def test_an_extension_that_is_sent_twice_extends_once(lab):
+    lab.add_host("h1")
+    lab.book("train", gpus=1)
+    tab = Tab.of(lab)
+    for _ in range(2):
+        showing = re.search(r'name="showing" value="([^"]+)"', tab.get("/leases/train").text)[1]
+        for _ in range(2):
+            tab.submit("/leases/train/extend", showing=showing, by="1h")
+    assert lab.lease("train")["end"] == iso(at(12))
+
+
+def test_a_kept_disk_shows_its_end_keeps_its_name_and_is_resumed_in_its_own_project(lab):
+    lab.add_host("h1")
+    lab.add_image()
+    ana = lab.add_user("ana", "vision")
+    ana.book("ana-1", gpus=1, image="tiny")
+    lab.jump_to(at(9, 30)), lab.jump_to(at(10))
+    tab, admin = Tab.of(ana), Tab.of(lab)
+    assert "2027-03-04 10:00 UTC" in tab.text("/leases")
+    assert 'name="name" value="ana-2"' in tab.get("/book").text
+
+    form = dict(re.findall(r'name="(\w+)" value="([^"]+)"', admin.get("/book", resume="ana-1").text))
+    assert admin.submit("/book", **form | {"when": "now"}).status_code == 303
+    assert ana.vm("ana-1")["lease"] == "admin-1"
+    verdict = tab.submit("/book/fit", name="ana-1", gpus="1", length="1h", image="tiny")
+    assert "The VM name 'ana-1' is in use" in words(verdict)
+
+
 def test_an_empty_site_says_what_to_do_next(lab):
     tab = Tab.of(lab)
     advice = {
@@ -166,7 +241,7 @@ def test_the_form_reads_local_time_and_names_what_is_wrong_with_it(lab):
         ({"zone": "Mars/Olympus"}, "time zone 'Mars/Olympus' is unknown"),
         ({"start": ""}, "The start is not a time"),
         ({"gpus": "0"}, "asks for nothing"),
-        ({"gpus": "some"}, "Gpus: input should be a valid integer"),
+        ({"gpus": "some"}, "GPUs: input should be a valid integer"),
         ({"memory": "12"}, "has no unit"),
         ({"offer": "{"}, "invalid JSON"),
     ]
@@ -182,7 +257,9 @@ def test_a_vm_is_started_in_a_lease_and_resumed_in_the_next(lab):
     lab.add_image()
     lab.book("first", gpus=2, cores=4)
     tab = Tab.of(lab)
+    assert "You have no ssh key" in tab.text("/book")
     tab.submit("/account/keys", public_key=public_key(1))
+    assert "You have no ssh key" not in tab.text("/book")
     assert tab.submit("/leases/first/vms", name="box", image="tiny").status_code == 303
     lab.settle()
     vm, page = lab.vm("box"), tab.text("/vms/box")

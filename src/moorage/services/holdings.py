@@ -1,8 +1,9 @@
 """The leases and VMs that one person has, or that they may see."""
 
 from moorage.services import leases, vms
-from moorage.services.access import Caller
+from moorage.services.access import Caller, find_project
 from moorage.services.site import Site
+from moorage.store.keys import leases_shared_with
 from moorage.store.leases import LIVE, last_ended
 from moorage.store.leases import leases as lease_rows
 from moorage.store.vms import vms as vm_rows
@@ -15,12 +16,13 @@ MOST_ENDED = 10
 def list_holdings(
     site: Site, caller: Caller, *, own: bool, after_lease: str | None = None, after_vm: str | None = None
 ) -> Holdings:
-    """The ended leases are always the caller's own."""
+    """What is shared with the caller is always listed, and the ended leases are always the caller's own."""
     mine = {**caller.scope, "user_id": caller.user_id}
     whose = mine if own else caller.scope
     with site.store.read() as db:
-        live = lease_rows.page(db, MOST_LISTED + 1, after_lease, state=LIVE, **whose)
-        guests = vm_rows.page(db, MOST_LISTED + 1, after_vm, deleted=False, **whose)
+        shared = leases_shared_with(db, caller.user_id)
+        live = lease_rows.page(db, MOST_LISTED + 1, after_lease, whose, {"id": shared}, state=LIVE)
+        guests = vm_rows.page(db, MOST_LISTED + 1, after_vm, whose, {"lease_id": shared}, deleted=False)
         return Holdings(
             leases=leases.views(db, sorted(live[:MOST_LISTED], key=lambda lease: lease.start)),
             ended=leases.views(db, last_ended(db, caller.user_id, MOST_ENDED, **caller.scope)),
@@ -30,7 +32,15 @@ def list_holdings(
         )
 
 
-def lease_names(site: Site, caller: Caller) -> set[str]:
-    """Those that a new lease in the caller's project cannot have."""
+def names_in_use(site: Site, caller: Caller) -> set[str]:
+    """In the caller's project. A new VM could take a kept one's name, but then the two are easily mixed up."""
     with site.store.read() as db:
-        return {lease.name for lease in lease_rows.find(db, project_id=caller.project_id, state=LIVE)}
+        live = lease_rows.find(db, project_id=caller.project_id, state=LIVE)
+        guests = vm_rows.find(db, project_id=caller.project_id, deleted=False)
+    return {lease.name for lease in live} | {vm.name for vm in guests}
+
+
+def is_outsider(site: Site, caller: Caller, project: str) -> bool:
+    """Whether the caller sees a thing of this project only because it is shared with them."""
+    with site.store.read() as db:
+        return not caller.is_admin and find_project(db, caller, None).name != project

@@ -1,7 +1,7 @@
 """Whether a booking would be accepted, and where it would go. Nothing is written."""
 
 from moorage.core.pools import DEDICATED, Resource, added, total
-from moorage.services import booking, offers
+from moorage.services import booking, offers, vms
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.wire.leases import Booking
@@ -16,6 +16,8 @@ def preview(site: Site, caller: Caller, order: Booking) -> Fit:
         plan = booking.plan_booking(asking)
         if plan is None:
             raise offers.refusal(asking, any_start=order.start == "earliest")
+        if order.image:
+            vms.require_free_names(db, plan.lease.project_id, vms.numbered(order.name, len(plan.seats)))
         homes = [db.fleet[seat.host_id] for seat in plan.seats]
     amounts = added(seat.amounts for seat in plan.seats)
     return Fit(

@@ -68,11 +68,8 @@ def add_pending(
     *,
     unique: bool = True,
 ) -> list[VmRecord]:
-    """A VM for each seat, to start with it. Several are called NAME-1, NAME-2 and so on.
-
-    Without `unique` a name may repeat, as those of Nova's servers do.
-    """
-    names = [name] if len(seats) == 1 else [f"{name}-{number}" for number in range(1, len(seats) + 1)]
+    """A VM for each seat, to start with it. Without `unique` a name may repeat, as those of Nova's servers do."""
+    names = numbered(name, len(seats))
     project_id = seats[0].project_id or caller.project_id
     if unique:
         require_free_names(tx, project_id, names)
@@ -96,6 +93,10 @@ def add_pending(
     for vm in added:
         journal.about_vm(tx, vm, "created", f"was created from {image.name}")
     return added
+
+
+def numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}-{number}" for number in range(1, count + 1)]
 
 
 def require_free_names(db: Reader, project_id: str, names: Sequence[str], but_id: str | None = None) -> None:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from moorage.core import conditions, filters
 from moorage.core.errors import Invalid, MoorageError
 from moorage.core.sizes import parse_length_s, parse_size_mib
-from moorage.services import booking, flavors, holdings, images, previews, properties, vms
+from moorage.services import booking, flavors, holdings, images, keys, previews, properties, vms
 from moorage.services.site import Site
 from moorage.web import forms
 from moorage.web.visit import Looking, Submitting, UserVisit, see
@@ -25,7 +25,7 @@ router = APIRouter()
 @router.get("/book")
 def start_booking(visit: Looking) -> Response:
     """The query fills the form, which is how the calendar hands over what was dragged."""
-    taken = holdings.lease_names(visit.site, visit.caller)
+    taken = holdings.names_in_use(visit.site, visit.caller)
     name = next(name for n in count(1) if (name := f"{visit.caller.name}-{n}") not in taken)
     return _show_form(replace(visit, form={**_DEFAULTS, "name": name, **visit.request.query_params}))
 
@@ -62,6 +62,7 @@ def _show_form(visit: UserVisit) -> Response:
         images=images.list_images(site, MOST_IMAGES, None),
         flavors=[flavor for flavor in flavors.list_flavors(site, caller) if not flavor.problems],
         resumed=vms.show_vm(site, caller, visit.form["resume"]) if "resume" in visit.form else None,
+        has_key=bool(keys.list_keys(site, caller)),
         showing=site.new_id(),
         fit=None,
         refusal=refusal_in(visit.problem),
@@ -85,7 +86,7 @@ def _booking(form: forms.Fields) -> Booking:
 
 def _size(form: forms.Fields) -> dict[str, object]:
     if "resume" in form:
-        return {"resume": form["resume"]}
+        return {"resume": form["resume"], "project": form.get("project")}
     if form.get("size") == "hosts":
         return {"hosts": form.get("hosts", "1")}
     if form.get("size") == "flavor":

@@ -17,6 +17,17 @@ M = TypeVar("M", bound=BaseModel)
 Fields = Mapping[str, str]
 """A field that was left empty is absent."""
 
+_LABELS = {
+    "gpus": "GPUs",
+    "count": "Copies",
+    "memory_mib": "Memory",
+    "disk_gib": "Disk",
+    "length_s": "Length",
+    "on": "Hosts",
+    "where": "Host filter",
+}
+"""Where a form calls a field otherwise than its model does."""
+
 
 async def read(request: Request) -> Fields:
     """The only way to a form's fields, so that none is read without its proof."""
@@ -38,7 +49,8 @@ def malformed(problems: Iterable[Mapping[str, Any]]) -> Invalid:
     first = next(iter(problems))
     place = next((part for part in first["loc"] if part not in ("query", "path")), "form")
     text = first["msg"].removeprefix("Value error, ")
-    message = f"{str(place).replace('_', ' ').capitalize()}: {text[0].lower()}{text[1:]}."
+    label = _LABELS.get(place) or str(place).replace("_", " ").capitalize()
+    message = f"{label}: {text[0].lower()}{text[1:]}."
     return Invalid("request.invalid", message, "Correct that and try again.")
 
 

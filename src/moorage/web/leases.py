@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 
 from moorage.core.sizes import parse_length_s
 from moorage.services import holdings, images, lease_changes, leases, vm_creation, vms
+from moorage.services.site import Site
 from moorage.web import forms
 from moorage.web.booking import MOST_IMAGES, refusal_in
 from moorage.web.visit import Looking, Submitting, see
@@ -32,6 +33,8 @@ def show_lease(visit: Looking, name: str) -> Response:
     return visit.render(
         "lease",
         lease=lease,
+        outsider=holdings.is_outsider(visit.site, visit.caller, lease.project),
+        showing=visit.site.new_id(),
         vms=vms.list_vms(visit.site, visit.caller, lease.id, holdings.MOST_LISTED, None),
         images=images.list_images(visit.site, MOST_IMAGES, None),
         refusal=refusal_in(visit.problem),
@@ -42,14 +45,14 @@ def show_lease(visit: Looking, name: str) -> Response:
 def extend_lease(visit: Submitting, name: str) -> Response:
     """By a length, or to the end that a refusal offered."""
 
-    def extend() -> Response:
+    def extend(site: Site) -> Response:
         form = visit.form
         by_s = None if "end" in form else parse_length_s(form.get("by", ""))
         change = forms.parse(LeaseChange, end=form.get("end"), longer_by_s=by_s)
-        lease = lease_changes.change_lease(visit.site, visit.caller, name, change)
+        lease = lease_changes.change_lease(site, visit.caller, name, change)
         return see("leases", lease.id, done="extended")
 
-    return visit.attempt(extend, partial(show_lease, name=name))
+    return visit.attempt(lambda: visit.once(extend), partial(show_lease, name=name))
 
 
 @router.post("/{name}/release")

@@ -5,7 +5,7 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from moorage.services import consoles, vms
+from moorage.services import consoles, holdings, keys, vms
 from moorage.web.visit import Looking, Submitting, see
 
 router = APIRouter(prefix="/vms")
@@ -14,11 +14,14 @@ router = APIRouter(prefix="/vms")
 @router.get("/{name}")
 def show_vm(visit: Looking, name: str) -> Response:
     vm = vms.show_vm(visit.site, visit.caller, name)
+    outsider = holdings.is_outsider(visit.site, visit.caller, vm.project)
     return visit.render(
         "vm",
         vm=vm,
+        outsider=outsider,
+        has_key=bool(keys.list_keys(visit.site, visit.caller)),
         ssh_command=shlex.join(["ssh", f"{vm.login_user}@{vm.address}"]) if vm.address else None,
-        console=consoles.show_console(visit.site, visit.caller, vm.id).text,
+        console=None if outsider else consoles.show_console(visit.site, visit.caller, vm.id).text,
     )
 
 
