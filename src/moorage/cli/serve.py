@@ -113,7 +113,7 @@ def serve(
         running(settings) as site,
         ExitStack() as stack,
     ):
-        _collect_garbage_rarely()
+        gc.freeze()  # The collector need never walk the modules again.
         if with_agent:
             show_preflight(stack.enter_context(own_agent(site, domain_type)).facts())
         say(f"Moorage is serving at {site.url}")
@@ -132,9 +132,3 @@ def reset_admin(
     """
     file = recovery.reset_admin(Settings.given(config, data=data, database=database))
     emit({"admin_env": file}, as_json, lambda _: say("To use them: ", command(f"source {file}")))
-
-
-def _collect_garbage_rarely() -> None:
-    """By default, one long reply makes the collector walk every module and the whole fleet several times."""
-    gc.freeze()
-    gc.set_threshold(50_000)

@@ -71,12 +71,13 @@ class Choice(sa.TypeDecorator[StrEnum]):
     def __init__(self, kind: type[StrEnum]) -> None:
         super().__init__()
         self.kind = kind
+        self._member: Callable[[str], StrEnum] = functools.cache(kind)
 
     def process_bind_param(self, value: StrEnum | None, dialect: sa.Dialect) -> str | None:
         return None if value is None else str(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> StrEnum | None:
-        return None if value is None else self.kind(value)
+        return None if value is None else self._member(value)
 
 
 class Rows(Generic[T]):
