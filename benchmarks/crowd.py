@@ -6,7 +6,6 @@ state. Unlike one, it says at once that its VMs run, and neither fetches images 
 
 import asyncio
 import json
-import resource
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from urllib.parse import urlsplit
 from benchmarks import estate
 from benchmarks.harness import require
 from moorage.agent.loop import RETRY_SECONDS
+from moorage.client import open_files
 from moorage.wire.agent import POLL_SECONDS
 
 IDLE_S = 5
@@ -42,8 +42,7 @@ class Crowd:
 @contextmanager
 def polling(url: str, host_ids: Sequence[int], spread_s: float = POLL_SECONDS) -> Iterator[Crowd]:
     """The agents of these hosts of an estate, which come up evenly over `spread_s`."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    open_files.allow_many_files()
     crowd, stop = Crowd(), threading.Event()
 
     async def run() -> None:

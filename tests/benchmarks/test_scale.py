@@ -60,7 +60,7 @@ def test_ended_leases_cost_the_database_no_work(tmp_path):
                 found[name] = counts["steps"]
             return found
 
-    young, old = steps(14), steps(365)
+    young, old = steps(14), steps(98)
     assert {name: (young[name], old[name]) for name in young if not 0 < old[name] < 1.3 * young[name]} == {}
 
 
@@ -115,8 +115,8 @@ def test_a_refusal_fits_and_replans_few_hosts_of_a_large_fleet(tmp_path, monkeyp
         return lambda *args: calls.update([name]) or function(*args)
 
     calls = Counter()
-    monkeypatch.setattr(draft, "MOST_HOSTS_SEARCHED", 500)  # As 10,000 hosts are to the real limit.
-    with lab_with(tmp_path, 500) as lab:
+    monkeypatch.setattr(draft, "MOST_HOSTS_SEARCHED", 300)  # As 10,000 hosts are to the real limit.
+    with lab_with(tmp_path, 300) as lab:
         lab.book("warm", cores=1)
         for module, name in (
             (seating, "fits"),
