@@ -29,6 +29,8 @@ from moorage.wire.malformed import malformed
 
 M = TypeVar("M", bound=BaseModel)
 
+UNPAGED = 2**31 - 1
+"""As the limit of a page, for a list that clients expect whole."""
 ErrorForm = Callable[[int, str, str], object]
 """A service's body for a failure, from its status, its code and its text."""
 

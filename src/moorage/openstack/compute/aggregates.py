@@ -8,7 +8,7 @@ from pydantic import Field
 from moorage.core.aggregates import ZONE
 from moorage.core.errors import Conflict, Invalid, not_found
 from moorage.openstack import edge
-from moorage.openstack.compute.exchange import Call, Form, Json, TheCall, empty, stamp
+from moorage.openstack.compute.exchange import Call, Form, Json, TheCall, as_bad_request, empty, stamp
 from moorage.services import aggregates
 from moorage.wire.aggregates import Aggregate, AggregateChange, NewAggregate
 from moorage.wire.base import Line, Name
@@ -111,7 +111,7 @@ def _change(call: Call, key: str, change: AggregateChange) -> Response:
     except Conflict as error:
         # In Nova a clash of zones is the host's conflict when a host moves, and else the zone's fault.
         if change.metadata and error.code.startswith("aggregate.zone"):
-            raise Invalid(error.code, error.message, error.hint) from error
+            raise as_bad_request(error) from error
         raise
     return edge.reply({"aggregate": _view(call, changed)})
 

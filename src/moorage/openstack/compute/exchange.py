@@ -157,8 +157,6 @@ async def _call(
     request: Request,
     body: edge.Body,
 ) -> Call:
-    if "\0" in request.scope["path"] + "".join(request.query_params.values()):
-        raise Invalid("request.invalid", "The address holds a NUL character.", "Leave it out.")
     return Call(site, caller, minor, base, request.url.path, request.query_params, body)
 
 
@@ -183,6 +181,11 @@ def empty(status: int) -> Response:
 def stamp(instant: Instant | None) -> str | None:
     """The form that Nova gives all times but a server's `created` and `updated`."""
     return None if instant is None else iso(instant).replace("Z", ".000000")
+
+
+def as_bad_request(error: MoorageError) -> Invalid:
+    """For what Nova answers with 400, where the native API has a status of its own."""
+    return Invalid(error.code, error.message, error.hint)
 
 
 def bad_query(name: str, expected: str) -> Invalid:

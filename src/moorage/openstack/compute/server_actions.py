@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, RootModel
 from moorage.core.errors import Invalid, NotFound
 from moorage.openstack import edge
 from moorage.openstack.compute import server_views as views
-from moorage.openstack.compute.exchange import Call, Form, TheCall, empty
+from moorage.openstack.compute.exchange import Call, Form, TheCall, as_bad_request, empty
 from moorage.openstack.compute.labels import Metadata
 from moorage.openstack.compute.servers import Changed, find
 from moorage.services import consoles, servers
@@ -95,7 +95,7 @@ def _rebuild(call: Call, server_id: str) -> Response:
         server = servers.rebuild_server(call.site, call.caller, server_id, new.image, new.applied_to)
     except NotFound as error:
         if error.code == "image.not_found":
-            raise Invalid(error.code, error.message, error.hint) from error
+            raise as_bad_request(error) from error
         raise
     return edge.reply(
         {"server": views.rebuilt(call, server)}, 202, {"location": call.link("servers", server_id)}

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Base64Bytes, Field
 from moorage.core.errors import Invalid, NotFound
 from moorage.openstack import edge
 from moorage.openstack.compute import server_views as views
-from moorage.openstack.compute.exchange import Call, Form, Since, TheCall
+from moorage.openstack.compute.exchange import Call, Form, Since, TheCall, as_bad_request
 from moorage.openstack.compute.labels import Metadata, Tag
 from moorage.openstack.compute.unserved import ServerForm
 from moorage.openstack.idempotency import Once
@@ -80,7 +80,7 @@ def _create(call: Call) -> Response:
     try:
         batch = create_servers(call.site, call.caller, _order(creation.server, creation.hints))
     except NotFound as error:  # A 404 would be about the route.
-        raise Invalid(error.code, error.message, error.hint) from error
+        raise as_bad_request(error) from error
     if creation.server.return_reservation_id:
         return edge.reply({"reservation_id": batch.id}, 202)
     first = batch.server_ids[0]

@@ -13,7 +13,6 @@ from moorage.services.site import Site
 
 DOMAIN = {"id": "default", "name": "Default"}
 
-_ALL = 2**31 - 1
 _FILTERS = ("name", "domain_id", "enabled")
 
 _Entry = dict[str, object]
@@ -83,7 +82,7 @@ def _projects(site: Site, caller: Caller) -> list[_Entry]:
 
 
 def _users(site: Site, caller: Caller) -> list[_Entry]:
-    found = identity.list_users(site, caller, _ALL, None)
+    found = identity.list_users(site, caller, edge.UNPAGED, None)
     project_ids = {name: project_id for project_id, name in logins.visible_projects(site, caller).items()}
     return [
         {

@@ -13,8 +13,6 @@ from moorage.services import images
 from moorage.services.site import Site
 from moorage.wire.images import Image
 
-_EVERY = 2**31 - 1
-
 _versions = APIRouter()
 _images = APIRouter(prefix="/v2/images", dependencies=[Depends(edge.authenticated)])
 
@@ -35,7 +33,7 @@ async def show_versions(base: edge.BaseUrl) -> Response:
 
 @_images.get("")
 def list_images(site: edge.TheSite, request: Request) -> Response:
-    views = [_view(image) for image in images.list_images(site, _EVERY, None)]
+    views = [_view(image) for image in images.list_images(site, edge.UNPAGED, None)]
     found = listing.matching(sorted(views, key=operator.itemgetter("name")), request.query_params)
     return edge.reply({"images": found, "first": "/v2/images", "schema": "/v2/schemas/images"})
 
