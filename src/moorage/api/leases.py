@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
-from moorage.services import booking, lease_changes, leases, offers
+from moorage.services import booking, lease_changes, leases, offers, sharing
 from moorage.wire import leases as wire
 
 router = APIRouter(tags=["leases"])
@@ -52,3 +52,14 @@ def release_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
 def swap_host(site: TheSite, caller: TheCaller, lease: str, swap: wire.Swap) -> wire.Lease:
     """Give up a failed host for one that is free for the rest of the lease."""
     return lease_changes.swap_host(site, caller, lease, swap)
+
+
+@router.post("/leases/{lease}/share")
+def share_lease(site: TheSite, caller: TheCaller, lease: str, order: wire.Sharing) -> wire.Lease:
+    """Let these users see the lease, and log in to its VMs from their next boot."""
+    return sharing.share(site, caller, lease, order, shared=True)
+
+
+@router.post("/leases/{lease}/unshare")
+def unshare_lease(site: TheSite, caller: TheCaller, lease: str, order: wire.Sharing) -> wire.Lease:
+    return sharing.share(site, caller, lease, order, shared=False)

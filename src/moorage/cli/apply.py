@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from moorage.cli import manifest_files, output, plan_view
+from moorage.cli.orders import pairs, with_options
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm, interactive
-from moorage.cli.usage import WrongUsage
 from moorage.client import session
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Conflict
@@ -31,57 +31,54 @@ Files = Annotated[
 ]
 MoreFiles = Annotated[list[str] | None, Argument(hidden=True, metavar="[FILE]...")]
 """So that the shell may expand `-f *.yaml`."""
-On = Annotated[list[str] | None, Option(metavar="HOST", help="The host that a foreign file is meant for.")]
-Stack = Annotated[str | None, Option(metavar="NAME", help="The stack that a template makes.")]
-Parameters = Annotated[list[str] | None, Option("--parameter", metavar="K=V", help="A template's parameter.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and change nothing.")]
 
 
-def apply(
+def _submission(
     files: Files,
     more: MoreFiles = None,
-    on: On = None,
-    stack: Stack = None,
-    parameters: Parameters = None,
-    dry_run: DryRun = False,
-    yes: YesFlag = False,
-    as_json: JsonFlag = False,
+    on: Annotated[
+        list[str] | None, Option(metavar="HOST", help="The host that a foreign file is meant for.")
+    ] = None,
+    stack: Annotated[str | None, Option(metavar="NAME", help="The stack that a template makes.")] = None,
+    parameters: Annotated[
+        list[str] | None, Option("--parameter", metavar="K=V", help="A template's parameter.")
+    ] = None,
+) -> Submission:
+    # The service checks the options, and says what is wrong in its own words.
+    options = Options.model_construct(on=on or [], stack=stack, parameters=pairs("--parameter", parameters))
+    return Submission(files=manifest_files.gather([*files, *(more or ())]), options=options)
+
+
+@with_options(submission=_submission)
+def apply(
+    submission: Submission, dry_run: DryRun = False, yes: YesFlag = False, as_json: JsonFlag = False
 ) -> None:
     """Make things as the files declare them, all at once or not at all.
 
     The plan is shown first. On a terminal you are asked. Elsewhere it goes ahead, but needs --yes to delete
     something or to degrade a lease.
     """
-    _carry_out(_submission(files, more, on, stack, parameters), dry_run, yes, as_json)
+    _carry_out(submission, dry_run, yes, as_json)
 
 
+@with_options(submission=_submission)
 def delete(
-    files: Files,
-    more: MoreFiles = None,
-    on: On = None,
-    stack: Stack = None,
-    parameters: Parameters = None,
-    dry_run: DryRun = False,
-    yes: YesFlag = False,
-    as_json: JsonFlag = False,
+    submission: Submission, dry_run: DryRun = False, yes: YesFlag = False, as_json: JsonFlag = False
 ) -> None:
     """Remove what the files declare. A host loses its profile, and stays enrolled."""
-    _carry_out(_submission(files, more, on, stack, parameters, delete=True), dry_run, yes, as_json)
+    _carry_out(submission.model_copy(update={"delete": True}), dry_run, yes, as_json)
 
 
+@with_options(submission=_submission)
 def diff(
-    files: Files,
-    more: MoreFiles = None,
-    on: On = None,
-    stack: Stack = None,
-    parameters: Parameters = None,
+    submission: Submission,
     exit_code: Annotated[
         bool, Option("--exit-code", help=f"Exit {DIFFERS} if anything would change.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what applying the files would change, and which bookings it would move or break."""
-    submission = _submission(files, more, on, stack, parameters)
     with connect() as service:
         plan = _plan(service, submission)
     emit(plan, as_json, plan_view.show)
@@ -112,22 +109,6 @@ def schema(
 def connect() -> Connection:
     """Files for a whole fleet can take longer than the usual minute, and giving up would not stop the commit."""
     return session.current().connect(timeout_s=600)
-
-
-def _submission(
-    files: list[str],
-    more: list[str] | None,
-    on: list[str] | None,
-    stack: str | None,
-    parameters: list[str] | None,
-    delete: bool = False,
-) -> Submission:
-    if any("=" not in pair for pair in parameters or ()):
-        raise WrongUsage("A --parameter has no '='.", "Write it as NAME=VALUE.")
-    values = dict(pair.split("=", 1) for pair in parameters or ())
-    # The service checks the options, and says what is wrong in its own words.
-    options = Options.model_construct(on=on or [], stack=stack, parameters=values)
-    return Submission(files=manifest_files.gather([*files, *(more or ())]), options=options, delete=delete)
 
 
 def _plan(service: Connection, submission: Submission) -> Plan:

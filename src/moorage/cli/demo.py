@@ -12,7 +12,7 @@ from typer import Option
 
 from moorage.agent import folder
 from moorage.cli.foreground import foreground
-from moorage.cli.host import hosts_in_order, show_hosts
+from moorage.cli.host_view import hosts_in_order, show_hosts
 from moorage.cli.lease import leases_in_order, show_leases
 from moorage.cli.output import JsonFlag, bold, command, dim, note, print_json, say
 from moorage.cli.vm import show_vm

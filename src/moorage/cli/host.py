@@ -1,23 +1,22 @@
 """`moorage host`."""
 
-import re
 from typing import Annotated
 
-from rich.text import Text
 from typer import Argument, Option, Typer
 
-from moorage.cli import output, profile
+from moorage.cli import output
+from moorage.cli.host_view import hosts_in_order, name_of, show_host, show_hosts, show_settings
 from moorage.cli.orders import order, pairs
-from moorage.cli.output import JsonFlag, emit, say, size
+from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.prompts import YesFlag, confirm
 from moorage.cli.usage import WrongUsage
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.client.session import connect
-from moorage.core.cpulist import format_cpulist
 from moorage.core.sizes import parse_length_s
 from moorage.core.words import counted
-from moorage.wire.hosts import Host, HostChange, HostDetail, Invitation, Mode, NewInvitation, Share
+from moorage.wire.hosts import Host, HostChange, HostDetail, Invitation, Mode, NewInvitation
+from moorage.wire.profiles import Acceptance, Accepted
 
 app = Typer()
 
@@ -60,7 +59,7 @@ def list_hosts(
 def show(host: HostName, as_json: JsonFlag = False) -> None:
     """Show a host's hardware, properties and health."""
     with connect() as service:
-        emit(service.get(path("hosts", host), HostDetail), as_json, _show_host)
+        emit(service.get(path("hosts", host), HostDetail), as_json, show_host)
 
 
 @app.command("set")
@@ -77,21 +76,21 @@ def set_host(
     properties = dict.fromkeys(unset or ()) | pairs("--property", given)
     if mode is None and not properties:
         raise WrongUsage("There is nothing to change.", "Add --mode, --property KEY=VALUE or --unset KEY.")
-    emit(_change(host, order(HostChange, mode=mode, properties=properties)), as_json, _show_settings)
+    emit(_change(host, order(HostChange, mode=mode, properties=properties)), as_json, show_settings)
 
 
 @app.command()
 def cordon(host: HostName, as_json: JsonFlag = False) -> None:
     """Keep new work off a host. It keeps what it has."""
     changed = _change(host, HostChange(cordoned=True))
-    emit(changed, as_json, lambda host: say("Cordoned ", _name(host), ". It takes no new work."))
+    emit(changed, as_json, lambda host: say("Cordoned ", name_of(host), ". It takes no new work."))
 
 
 @app.command()
 def uncordon(host: HostName, as_json: JsonFlag = False) -> None:
     """Let a host take new work again."""
     changed = _change(host, HostChange(cordoned=False))
-    emit(changed, as_json, lambda host: say("Uncordoned ", _name(host), "."))
+    emit(changed, as_json, lambda host: say("Uncordoned ", name_of(host), "."))
 
 
 @app.command()
@@ -103,10 +102,32 @@ def fence(host: HostName, yes: YesFlag = False, as_json: JsonFlag = False) -> No
     confirm(f"Is {host} powered off, so that none of its VMs can still be running?", yes)
     with connect() as service:
         fenced = service.call("POST", path("hosts", host, "fence"), None, HostDetail)
-    emit(fenced, as_json, lambda host: say("Fenced ", _name(host), ". Its VMs now count as stopped."))
+    emit(fenced, as_json, lambda host: say("Fenced ", name_of(host), ". Its VMs now count as stopped."))
 
 
-app.command()(profile.accept)
+@app.command()
+def accept(
+    host: HostName,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show which leases it would hit.")] = False,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Accept a host that came back with other NUMA nodes."""
+    if not dry_run:
+        confirm(f"Take {host} as it now is? Leases that no longer fit will move, or be degraded.", yes)
+    with connect() as service:
+        accepted = service.call("POST", path("hosts", host, "accept"), Acceptance(dry_run=dry_run), Accepted)
+
+    def show_accepted(accepted: Accepted) -> None:
+        nodes = counted(len(accepted.nodes), "NUMA node")
+        say("Would accept " if dry_run else "Accepted ", output.bold(accepted.host), f" with {nodes}.")
+        rows = [
+            (hit.lease, f"moves to {hit.moved_to}" if hit.moved_to else "degraded", hit.reason)
+            for hit in accepted.affected
+        ]
+        output.table(["lease", "outcome", "why"], rows, empty="No lease is hit.")
+
+    emit(accepted, as_json, show_accepted)
 
 
 @app.command()
@@ -121,121 +142,3 @@ def remove(host: HostName, yes: YesFlag = False, as_json: JsonFlag = False) -> N
 def _change(name: str, change: HostChange) -> HostDetail:
     with connect() as service:
         return service.call("PATCH", path("hosts", name), change, HostDetail)
-
-
-def hosts_in_order(hosts: list[Host]) -> list[Host]:
-    """By name, with gpu-2 before gpu-10."""
-    return sorted(hosts, key=lambda host: re.sub(r"\d+", lambda digits: digits[0].zfill(20), host.name))
-
-
-def show_hosts(hosts: list[Host]) -> None:
-    output.table(
-        ["name", "mode", "state", "free gpus", "free cores", "free memory", "gpu model"],
-        [
-            (
-                _name(host),
-                host.mode,
-                _state(host),
-                _free(host.gpus),
-                _free(host.cores),
-                _free_size(host.memory_mib),
-                host.properties.get("gpu_model"),
-            )
-            for host in hosts
-        ],
-        empty="No hosts to show. `moorage host invite` enrols one, and `moorage sim` simulates some.",
-    )
-
-
-def _show_host(host: HostDetail) -> None:
-    _headline(host)
-    machine = host.machine
-    output.fields(
-        {
-            "Processor": machine.cpu_model,
-            "Hardware": f"{counted(len(machine.cores), 'core')}, {counted(machine.threads, 'thread')}, "
-            f"{size(machine.memory_mib)} of memory",
-            "Free disk": _free_size(host.disk_gib, unit_mib=1024),
-            **{f"CPUs: {function}": format_cpulist(cpus) for function, cpus in host.cpus.items() if cpus},
-            "Agent": host.agent_version,
-            "Last seen": output.local_time(host.last_seen, seconds=True) if host.last_seen else None,
-        }
-    )
-    say()
-    output.table(
-        ["numa node", "free gpus", "free cores", "free memory"],
-        [(node.id, _free(node.gpus), _free(node.cores), _free_size(node.memory_mib)) for node in host.nodes],
-        indent=2,
-    )
-    profile.show_cpu_map(host)
-    profile.show_sync(host.sync)
-    _show_devices(host)
-    _show_properties(host)
-    _show_preflight(host)
-
-
-def _show_devices(host: HostDetail) -> None:
-    rows = [
-        (
-            device.address,
-            device.node,
-            device.model,
-            "yes" if device.offered else f"no: {device.reason or '-'}",
-        )
-        for device in host.devices
-        if device.gpu or device.offered
-    ]
-    if rows:
-        say()
-        output.table(["device", "node", "model", "offered"], rows, indent=2)
-
-
-def _show_properties(host: HostDetail) -> None:
-    if host.properties:
-        say()
-        output.table(["property", "value"], sorted(host.properties.items()), indent=2)
-
-
-def _show_preflight(host: HostDetail) -> None:
-    for check in host.preflight:
-        if not check.ok:
-            say()
-            say("  ", Text(f"{check.name}: ", "red"), check.detail)
-            if check.remedy:
-                say("  ", check.remedy)
-
-
-def _show_settings(host: HostDetail) -> None:
-    _headline(host)
-    _show_properties(host)
-
-
-def _headline(host: Host) -> None:
-    say(Text.assemble("Host ", _name(host), f": {host.mode}, ", _state(host)))
-
-
-def _name(host: Host) -> Text:
-    return output.labelled(host.name, host.simulated)
-
-
-def _state(host: Host) -> Text:
-    words = {
-        "online" if host.online else "offline": True,
-        "fenced": host.fenced,
-        "cordoned": host.cordoned,
-        "out of sync": host.online and not host.in_sync,
-        "runs no VMs": not host.runs_vms,
-    }
-    return Text(", ").join(output.state(word) for word, applies in words.items() if applies)
-
-
-def _free(share: Share) -> str | None:
-    return f"{share.free} of {share.offered}" if share.offered else None
-
-
-def _free_size(share: Share, unit_mib: int = 1) -> str | None:
-    if not share.offered:
-        return None
-    free, offered = size(share.free * unit_mib), size(share.offered * unit_mib)
-    unit = offered[offered.index(" ") :]
-    return f"{free.removesuffix(unit) if share.free else 0} of {offered}"

@@ -1,6 +1,5 @@
-"""`moorage key`, and `moorage lease share`."""
+"""`moorage key`."""
 
-import shlex
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -14,14 +13,9 @@ from moorage.client.paging import fetch_all
 from moorage.client.session import connect
 from moorage.core.errors import not_found
 from moorage.core.ssh_keys import parse_key
-from moorage.core.words import listed
-from moorage.wire.keys import Key, NewKey, Sharing
-from moorage.wire.leases import Lease
+from moorage.wire.keys import Key, NewKey
 
 app = Typer()
-
-LeaseName = Annotated[str, Argument(metavar="LEASE", help="Its name or id.")]
-Users = Annotated[list[str], Argument(metavar="USER...", help="Of any project.")]
 
 
 @app.command()
@@ -61,33 +55,6 @@ def remove(
             raise not_found("key", key, (each.name for each in own))
         service.send("DELETE", path("keys", found.id))
     output.emit_deleted("Removed key", found.name, as_json)
-
-
-def share(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
-    """Let other users see a lease, and log in to its VMs with their own keys."""
-    _change_sharing(lease, "share", users, as_json)
-
-
-def unshare(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
-    """Stop sharing a lease with these users."""
-    _change_sharing(lease, "unshare", users, as_json)
-
-
-def _change_sharing(name: str, verb: str, users: list[str], as_json: bool) -> None:
-    with connect() as service:
-        lease = service.call("POST", path("leases", name, verb), order(Sharing, users=users), Lease)
-    emit(lease, as_json, _show_sharing)
-
-
-def _show_sharing(lease: Lease) -> None:
-    say(
-        "Lease ",
-        bold(lease.name),
-        f" is shared with {listed(lease.shared_with) if lease.shared_with else 'nobody'}.",
-    )
-    if lease.vms and lease.state == "active":
-        reboot = command(f"moorage vm reboot {shlex.quote(lease.vms[0])}")
-        say("A running VM takes up the change of keys at its next boot: ", reboot)
 
 
 def _show_added(key: Key) -> None:

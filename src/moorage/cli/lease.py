@@ -1,12 +1,13 @@
 """`moorage lease`."""
 
+import shlex
 import time
 from typing import Annotated
 
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from moorage.cli import key, output
+from moorage.cli import output
 from moorage.cli.orders import order
 from moorage.cli.output import JsonFlag, about, emit, local_time, say
 from moorage.cli.prompts import YesFlag, confirm
@@ -21,11 +22,12 @@ from moorage.core.cpulist import format_cpulist
 from moorage.core.errors import Invalid
 from moorage.core.sizes import parse_length_s
 from moorage.core.words import counted, listed
-from moorage.wire.leases import Lease, LeaseChange, Placement, Swap
+from moorage.wire.leases import Lease, LeaseChange, Placement, Sharing, Swap
 
 app = Typer()
 
 LeaseName = Annotated[str, Argument(metavar="LEASE", help="Its name or id.")]
+Users = Annotated[list[str], Argument(metavar="USER...", help="Of any project.")]
 By = Annotated[str | None, Option(metavar="LENGTH", help="How much, such as 30m or 1d.")]
 Until = Annotated[
     str | None, Option("--until", "--end", metavar="TIME", help="The new end, in place of --by.")
@@ -111,6 +113,18 @@ def swap(
     emit(swapped, as_json, lambda lease: show_lease(lease, f"Swapped {host} out of"))
 
 
+@app.command()
+def share(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
+    """Let other users see a lease, and log in to its VMs with their own keys."""
+    _change_sharing(lease, "share", users, as_json)
+
+
+@app.command()
+def unshare(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
+    """Stop sharing a lease with these users."""
+    _change_sharing(lease, "unshare", users, as_json)
+
+
 def _new_end(name: str, by: str | None, until: str | None, *, longer: bool) -> LeaseChange:
     if by is not None and until is None:
         return order(LeaseChange, **{"longer_by_s" if longer else "shorter_by_s": parse_length_s(by)})
@@ -136,8 +150,10 @@ def _change(name: str, change: LeaseChange, verb: str, as_json: bool) -> None:
     emit(changed, as_json, lambda lease: show_lease(lease, verb))
 
 
-app.command()(key.share)
-app.command()(key.unshare)
+def _change_sharing(name: str, verb: str, users: list[str], as_json: bool) -> None:
+    with connect() as service:
+        lease = service.call("POST", path("leases", name, verb), order(Sharing, users=users), Lease)
+    emit(lease, as_json, _show_sharing)
 
 
 def leases_in_order(leases: list[Lease]) -> list[Lease]:
@@ -202,6 +218,17 @@ def show_lease(lease: Lease, verb: str = "Lease") -> None:
 def _show_released(lease: Lease) -> None:
     when = "is free again" if lease.state == "ended" else "is free once its hosts report its VMs stopped"
     say("Released ", output.bold(lease.name), f". Its hardware {when}.")
+
+
+def _show_sharing(lease: Lease) -> None:
+    say(
+        "Lease ",
+        output.bold(lease.name),
+        f" is shared with {listed(lease.shared_with) if lease.shared_with else 'nobody'}.",
+    )
+    if lease.vms and lease.state == "active":
+        reboot = output.command(f"moorage vm reboot {shlex.quote(lease.vms[0])}")
+        say("A running VM takes up the change of keys at its next boot: ", reboot)
 
 
 def _state(lease: Lease) -> Text:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from moorage.cli.image import chunks_of
+from moorage.cli.image_source import chunks_of
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Invalid
 from moorage.wire.manifests import MOST_BYTES, MOST_FILES, File, Upload, too_large

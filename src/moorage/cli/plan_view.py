@@ -8,7 +8,7 @@ from rich.text import Text
 
 from moorage.cli import output
 from moorage.cli.output import bold, say
-from moorage.cli.profile import show_plan
+from moorage.core.cpulist import format_cpulist
 from moorage.core.words import counted, listed
 from moorage.wire.manifests import BookingEffect, Change, FieldChange, Plan
 from moorage.wire.profiles import HostPlan
@@ -61,7 +61,20 @@ def _show_hosts(hosts: list[HostPlan]) -> None:
         alike[host.model_dump_json(exclude={"host", "profiles"})].append(host)
     for group in alike.values():
         say()
-        show_plan(group[0].model_copy(update={"host": listed([each.host for each in group], most=12)}))
+        _show_host(group[0].model_copy(update={"host": listed([each.host for each in group], most=12)}))
+
+
+def _show_host(plan: HostPlan) -> None:
+    say(bold(plan.host), f": {plan.summary}")
+    rows = [
+        (use, format_cpulist(plan.before[use]) or None, format_cpulist(cpus) or None)
+        for use, cpus in plan.after.items()
+        if cpus or plan.before[use]
+    ]
+    if plan.before != plan.after:
+        output.table(["cpus", "before", "after"], rows, indent=2)
+    for line in plan.pages:
+        say("  ", line)
 
 
 def _booking_row(booking: BookingEffect) -> tuple[str, str, Text]:

@@ -1,27 +1,22 @@
-"""`moorage profile`, and how a host's standing with its profiles is shown."""
+"""`moorage profile`."""
 
 from collections import Counter
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Typer
 
 from moorage.cli import output
 from moorage.cli.output import JsonFlag, bold, emit, say
-from moorage.cli.prompts import YesFlag, confirm
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.client.session import connect
-from moorage.core.allotment import CpuFunction, page_size_text
-from moorage.core.cpulist import format_cpulist
+from moorage.core.allotment import page_size_text
 from moorage.core.profiles import Part, Settings
 from moorage.core.rollout import Stage
 from moorage.core.words import counted, listed
-from moorage.wire.hosts import HostDetail
-from moorage.wire.profiles import Acceptance, Accepted, HostPlan, Profile, Sync
+from moorage.wire.profiles import Profile
 
 app = Typer()
-
-_LETTERS = dict(zip(CpuFunction, "PVSI.", strict=True))
 
 
 @app.command("list")
@@ -36,30 +31,6 @@ def show(profile: Annotated[str, Argument(metavar="PROFILE")], as_json: JsonFlag
     """Show a profile with all that it inherits, and its hosts."""
     with connect() as service:
         emit(service.get(path("profiles", profile), Profile), as_json, _show_profile)
-
-
-def accept(
-    host: Annotated[str, Argument(metavar="HOST", help="Its name or id.")],
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show which leases it would hit.")] = False,
-    yes: YesFlag = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Accept a host that came back with other NUMA nodes."""
-    if not dry_run:
-        confirm(f"Take {host} as it now is? Leases that no longer fit will move, or be degraded.", yes)
-    with connect() as service:
-        accepted = service.call("POST", path("hosts", host, "accept"), Acceptance(dry_run=dry_run), Accepted)
-
-    def show_accepted(accepted: Accepted) -> None:
-        nodes = counted(len(accepted.nodes), "NUMA node")
-        say("Would accept " if dry_run else "Accepted ", bold(accepted.host), f" with {nodes}.")
-        rows = [
-            (hit.lease, f"moves to {hit.moved_to}" if hit.moved_to else "degraded", hit.reason)
-            for hit in accepted.affected
-        ]
-        output.table(["lease", "outcome", "why"], rows, empty="No lease is hit.")
-
-    emit(accepted, as_json, show_accepted)
 
 
 def _show_profiles(profiles: list[Profile]) -> None:
@@ -104,46 +75,6 @@ def _node_shares(settings: Settings) -> dict[int, str]:
         )
         for node in sorted({*processors, *memory})
     }
-
-
-def show_plan(plan: HostPlan) -> None:
-    say(bold(plan.host), f": {plan.summary}")
-    rows = [
-        (use, format_cpulist(plan.before[use]) or None, format_cpulist(cpus) or None)
-        for use, cpus in plan.after.items()
-        if cpus or plan.before[use]
-    ]
-    if plan.before != plan.after:
-        output.table(["cpus", "before", "after"], rows, indent=2)
-    for line in plan.pages:
-        say("  ", line)
-
-
-def show_sync(sync: Sync) -> None:
-    if sync.profiles or sync.stage is not Stage.IN_SYNC:
-        say()
-        output.fields({"Profiles": ", ".join(sync.profiles) or None, "Sync": sync.summary})
-    for note in sync.notes:
-        say("  ", output.dim(note))
-    if sync.differences:
-        say()
-        output.table(
-            ["differs", "is", "wanted"], [(d.what, d.have, d.want) for d in sync.differences], indent=2
-        )
-
-
-def show_cpu_map(host: HostDetail) -> None:
-    """A letter for each physical core, in the order of their first CPUs."""
-    use_of = {cpu: CpuFunction(use) for use, cpus in host.cpus.items() for cpu in cpus}
-    rows = []
-    for node in host.machine.nodes:
-        if cores := host.machine.cores_on(node.id):
-            letters = "".join(_LETTERS[use_of[core.cpus[0]]] for core in cores)
-            eights = " ".join(letters[first : first + 8] for first in range(0, len(letters), 8))
-            rows.append((node.id, eights, format_cpulist(cpu for core in cores for cpu in core.cpus)))
-    say()
-    output.table(["numa node", "cores", "cpus"], rows, indent=2)
-    say("  ", output.dim("  ".join(f"{letter} {use}" for use, letter in _LETTERS.items() if host.cpus[use])))
 
 
 def _words(stage: Stage) -> str:

@@ -12,8 +12,7 @@ from moorage.store.identity import UserRecord, users
 from moorage.store.keys import ShareRecord, shares
 from moorage.store.rows import Db
 from moorage.store.vms import vms
-from moorage.wire.keys import Sharing
-from moorage.wire.leases import Lease
+from moorage.wire.leases import Lease, Sharing
 
 
 def share(site: Site, caller: Caller, name: str, order: Sharing, *, shared: bool) -> Lease:

@@ -1,10 +1,10 @@
-"""Public ssh keys, and sharing a lease."""
+"""Public ssh keys."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from moorage.wire.base import Line, Name, Order, Reply, Time
+from moorage.wire.base import Name, Order, Reply, Time
 
 
 class NewKey(Order):
@@ -22,7 +22,3 @@ class Key(Reply):
     everywhere: bool
     """Otherwise it opens only the VMs that were made with it."""
     created_at: Time
-
-
-class Sharing(Order):
-    users: Annotated[list[Line], Field(min_length=1, max_length=100)]

@@ -158,3 +158,7 @@ class LeaseChange(Order):
 class Swap(Order):
     host: Line
     """The failed host to give up for another."""
+
+
+class Sharing(Order):
+    users: Annotated[list[Line], Field(min_length=1, max_length=100)]
