@@ -68,6 +68,10 @@ def test_a_command_loads_only_what_it_needs(line, unwanted):
         ("book x --gpus 1 --for -1h", 1, "length.invalid", "more than zero"),
         ("book x --gpus 1 --start +2h --end +1h", 1, "window.invalid", "is not after the start"),
         ("host set h --property 'a b=c'", 1, "request.invalid", "A property's key is"),
+        ("book x --for 1h" + " --network a" * 9, 1, "request.invalid", "--network is not valid"),
+        ("machineset scale s 99999999", 1, "request.invalid", "The number of machines should be less"),
+        ("apply -f - --parameter size", 2, "usage", "'size' is not KEY=VALUE."),
+        ("vm create v --image i --count 2", 2, "usage", "No such option: --count"),
         ("lease list", 1, "session.missing", "moorage login"),
     ],
 )

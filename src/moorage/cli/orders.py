@@ -24,6 +24,15 @@ _LABELS = {
     "aggregates": "--in",
     "traits": "--trait",
     "extra_specs": "--spec",
+    "networks": "--network",
+    "projects": "--project",
+    "add_hosts": "--add-host",
+    "remove_hosts": "--remove-host",
+    "replicas": "The number of machines",
+    "users": "A user's name",
+    "addresses": "An address",
+    "target": "The address",
+    "public_key": "The key",
 }
 
 
