@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -15,7 +16,7 @@ from moorage.client.connection import Connection
 from tests.support.lab import URL, Lab, at
 from tests.support.manifests import changes, native, state
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "lab.yaml"
 
 
 @pytest.fixture
@@ -60,11 +61,13 @@ Plan: 1 to create.
     assert run("diff --exit-code -f -", text)[0] == apply.DIFFERS
 
 
-def test_a_folder_applies_and_its_export_changes_nothing(lab, run):
+def test_a_folder_applies_and_its_export_changes_nothing(lab, run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("declared")
+    shutil.copy(EXAMPLE, folder)
     lab.add_host("sim-1")
-    assert run(f"apply -f {EXAMPLES} --dry-run")[0] == 0
+    assert run(f"apply -f {folder} --dry-run")[0] == 0
     lab.add_host("sim-2", version="1.10", empty="", nothing="null", word="é: #no")
-    assert len(json.loads(run(f"apply -f {EXAMPLES} --json")[1])["changes"]) == 5
+    assert len(json.loads(run(f"apply -f {folder} --json")[1])["changes"]) == 5
     assert run("apply -f -", run("export")[1]) == (0, "Nothing to change.\n")
 
 
