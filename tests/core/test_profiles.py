@@ -1,5 +1,7 @@
 """Merging profiles, and dealing cores by them. The figures on `SMT_16` are StarlingX's own."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from moorage.core.host import Host
 from moorage.core.inventory import Inventory
 from moorage.core.pools import Pool, Resource, memory_pool
 from moorage.core.profiles import Catalog, Declaration, MemoryFunction, Pages, Part, Profile, Settings, merged
+from moorage.core.topology import HugePages
 from tests.support.profiles import GIB_KIB, cores, gib_pages, lists, platform_pages, server
 
 SMT_16 = server(node_cores=8)
@@ -143,6 +146,24 @@ def test_platform_memory_is_counted_in_small_pages_and_the_switch_keeps_its_own(
 )
 def test_what_does_not_fit_the_machine(settings, codes):
     assert [fault.code for fault in goals.misfits(SMT_16, settings)] == [f"profile.{code}" for code in codes]
+
+
+@pytest.mark.parametrize(
+    ("arch", "found", "count", "messages"),
+    [
+        pytest.param(
+            "x86_64", (), 8, ["there are no huge pages of 4M on x86_64, only of 2M and 1G"], id="named once"
+        ),
+        pytest.param("x86_64", (), 0, [], id="none are asked for"),
+        pytest.param("x86_64", (HugePages(4096, 1),), 8, [], id="the host shows that it has them"),
+        pytest.param(None, (), 8, [], id="on an unknown architecture the agent finds out"),
+    ],
+)
+def test_a_page_size_that_the_architecture_lacks_does_not_fit(arch, found, count, messages):
+    nodes = tuple(replace(node, huge_pages=found) for node in SMT_16.nodes)
+    settings = Settings(memory={node: (Pages(MemoryFunction.VM, 4096, count),) for node in (0, 1)})
+    faults = goals.misfits(replace(SMT_16, arch=arch, nodes=nodes), settings)
+    assert [fault.message for fault in faults] == messages
 
 
 BASE = Settings({"a": "1", "b": "1"}, True, {0: cores(platform=2, vswitch=2)}, {0: (gib_pages(4),)})

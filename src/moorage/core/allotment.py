@@ -145,7 +145,7 @@ def pages_in(pools: Iterable[PagePool], key: tuple[int, int]) -> int:
 
 
 def page_size_text(size_kib: int) -> str:
-    return f"{size_kib}K" if size_kib < 1024 else size_text(size_kib // 1024)
+    return f"{size_kib}K" if size_kib % 1024 else size_text(size_kib // 1024)
 
 
 def default_platform_mib(node_mib: int, ordinary_mib: int) -> int:

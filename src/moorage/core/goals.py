@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from moorage.core import allotment
-from moorage.core.allotment import Counts, CpuFunction, Division, Functions, PagePool
+from moorage.core.allotment import Counts, CpuFunction, Division, Functions, PagePool, page_size_text
 from moorage.core.claims import Claim
 from moorage.core.clock import Instant
 from moorage.core.errors import Invalid
@@ -40,6 +40,7 @@ def misfits(machine: Machine, settings: Settings) -> Iterator[Invalid]:
     if processors:
         yield from _core_misfits(machine, _counts(machine, settings), nodes)
     if memory:
+        yield from _page_size_misfits(machine, settings)
         yield from _memory_misfits(machine, settings)
 
 
@@ -64,6 +65,17 @@ def _core_misfits(machine: Machine, counts: Counts, nodes: Sequence[int]) -> Ite
         )
     if not any(use is CpuFunction.PLATFORM for _, use in counts):
         yield Invalid("profile.no_platform", "no core would be left for platform", "Give it at least one.")
+
+
+def _page_size_misfits(machine: Machine, settings: Settings) -> Iterator[Invalid]:
+    if sizes := machine.page_sizes_kib:
+        for size_kib in sorted({pool.size_kib for pool in _asked_pages(settings) if pool.pages} - sizes):
+            have = listed([page_size_text(size) for size in sorted(sizes)], most=16)
+            yield Invalid(
+                "profile.no_such_page_size",
+                f"there are no huge pages of {page_size_text(size_kib)} on {machine.arch}, only of {have}",
+                "Ask for pages of another size.",
+            )
 
 
 def _memory_misfits(machine: Machine, settings: Settings) -> Iterator[Invalid]:

@@ -4,6 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+_PAGE_SIZES_MIB = {
+    "x86_64": (2, 1024),
+    "aarch64": (2, 32, 512, 1024, 16_384),
+    "ppc64le": (2, 16, 1024, 16_384),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Core:
@@ -85,6 +91,14 @@ class Machine:
     @property
     def threads(self) -> int:
         return sum(len(core.cpus) for core in self.cores)
+
+    @property
+    def page_sizes_kib(self) -> frozenset[int] | None:
+        """Those that huge pages can have on its architecture. Its own CPU and kernel may allow fewer."""
+        if self.arch not in _PAGE_SIZES_MIB:
+            return None
+        found = (pages.size_kib for node in self.nodes for pages in node.huge_pages)
+        return frozenset(found).union(mib * 1024 for mib in _PAGE_SIZES_MIB[self.arch])
 
     def flaws(self) -> Iterator[str]:
         """What no real machine has."""
