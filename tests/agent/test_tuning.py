@@ -93,6 +93,11 @@ def host(tmp_path, monkeypatch):
         host.writes.append((name, str(value)))
         if isinstance(answer := host.answers.get(name, str(value)), int):
             raise OSError(answer, "Refused")
+        if path.name == "nr_hugepages" and (free := path.with_name("free_hugepages")).exists():
+            write(free, int(files.read(free)) + int(answer) - int(files.read(path)))
+        if path.name == "cgroup.procs":
+            loose = host.root / CGROUPS / "cgroup.procs"
+            write(loose, "\n".join(pid for pid in files.read(loose).split() if pid != answer))
         write(path, answer)
 
     monkeypatch.setattr(files, "write", as_the_kernel_would)
@@ -158,12 +163,35 @@ def test_drift_is_repaired_every_time(host, path, value, change):
     assert len(passes) == 3
 
 
-def test_drift_during_a_pass_is_no_failure_and_is_repaired_by_the_next(host):
-    host.tune()
+@pytest.mark.parametrize(
+    ("found", "repairs"),
+    [
+        pytest.param("0-1", [("cpuset of system.slice", "0-3", "0-1")], id="of a dial that was right"),
+        pytest.param(
+            "0-5",
+            [("cpuset of system.slice", "0-5", "0-3"), ("cpuset of system.slice", "0-3", "0-1")],
+            id="of a dial that was just turned",
+        ),
+        pytest.param("0-3", [("cpuset of system.slice", "0-3", "0-1")], id="back to what it was"),
+    ],
+)
+def test_drift_during_a_pass_is_no_failure_and_is_repaired_before_the_report(host, found, repairs):
+    in_sync = host.tune().cpus
     set_pages = host.kernel.set_pages
     host.kernel.set_pages = lambda *turn: (host.write(SERVICES, "0-3"), set_pages(*turn))
-    assert host.write(pool(1), 3).tune().failures == []
-    assert changes(host.tune()) == [("cpuset of system.slice", "0-3", "0-1")]
+    report = host.write(SERVICES, found).write(pool(1), 3).tune()
+    assert (report.failures, report.cpus) == ([], in_sync)
+    assert changes(report) == [*repairs[:-1], ("2M pages on node 1", "3", "64"), repairs[-1]]
+
+
+def test_a_dial_that_will_not_turn_is_tried_twice_and_from_then_on_once_a_minute(host):
+    host.tune()
+    host.answers[pool(1)] = "5"
+    assert list(failures(host.write(pool(1), 5).tune())) == ["2M pages on node 1"]
+    assert host.writes == [(pool(1), "64")] * 2
+    host.now += RETRY_SECONDS
+    host.tune()
+    assert host.writes == [(pool(1), "64")]
 
 
 def test_taking_the_profile_away_puts_back_what_was_found_even_after_a_restart(host):

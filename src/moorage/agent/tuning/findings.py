@@ -15,7 +15,7 @@ from moorage.agent.tuning.kernel import (
     Reading,
 )
 from moorage.agent.tuning.plan import CpuTurn, Shares, Turn, starves, wanted_pages
-from moorage.core.allotment import CpuFunction
+from moorage.core.allotment import CpuFunction, page_size_text
 from moorage.core.cpulist import format_cpulist
 from moorage.core.profiles import Part
 from moorage.wire.tuning import NodePages, Tuning, TuningChange, TuningFailure, TuningReport
@@ -157,7 +157,7 @@ def _page_arguments(wanted: Mapping[PageDial, int]) -> Iterator[str]:
     by_size: dict[str, list[str]] = defaultdict(list)
     for dial in sorted(wanted, key=lambda dial: (-dial.size_kib, dial.node)):
         if wanted[dial]:
-            by_size[dial.size].append(f"{dial.node}:{wanted[dial]}")
+            by_size[page_size_text(dial.size_kib)].append(f"{dial.node}:{wanted[dial]}")
     for size, counts in by_size.items():
         yield from (f"hugepagesz={size}", f"hugepages={','.join(counts)}")
 

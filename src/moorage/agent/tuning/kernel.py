@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from moorage.core.allotment import page_size_text
 from moorage.core.profiles import Part
-from moorage.core.sizes import size_text
 
 Cpus = frozenset[int]
 
@@ -36,12 +36,8 @@ class PageDial:
     node: int
     size_kib: int
 
-    @property
-    def size(self) -> str:
-        return f"{self.size_kib}K" if self.size_kib % 1024 else size_text(self.size_kib // 1024)
-
     def __str__(self) -> str:
-        return f"{self.size} pages on node {self.node}"
+        return f"{page_size_text(self.size_kib)} pages on node {self.node}"
 
 
 PARTITION = CpuDial("partition")

@@ -69,16 +69,22 @@ def plan(tuning: Tuning | None, seen: Reading, ground: Ground, arriving: Cpus = 
     if seen.obstacle:
         return []
     turns: list[Turn] = []
-    if tuning is None or Part.CPUS in tuning.parts:
-        if tuning is None or tuning.cpus is None:
-            turns += _cpu_turns(_as_found(ground, seen.cpus), seen.cpus)
-        elif not starves(shares := Shares.of(tuning.cpus, seen.cpus.online), seen.cpus):
+    if lifts_cpus(tuning):
+        turns += _cpu_turns(_as_found(ground, seen.cpus), seen.cpus)
+    elif tuning and tuning.cpus is not None and Part.CPUS in tuning.parts:
+        shares = Shares.of(tuning.cpus, seen.cpus.online)
+        if not starves(shares, seen.cpus):
             turns += _cpu_turns(_divided(shares, seen.cpus, arriving), seen.cpus)
     if tuning is None:
         turns += _page_turns({turn.dial: turn.old for turn in ground.pages}, seen.pages)
     elif Part.MEMORY in tuning.parts:
         turns += _page_turns(wanted_pages(tuning), seen.pages)
     return turns
+
+
+def lifts_cpus(tuning: Tuning | None) -> bool:
+    """Whether the CPUs are to be put back as they were found."""
+    return tuning is None or (Part.CPUS in tuning.parts and tuning.cpus is None)
 
 
 def wanted_pages(tuning: Tuning) -> dict[PageDial, int]:

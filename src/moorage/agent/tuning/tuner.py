@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,13 +12,15 @@ from structlog.typing import FilteringBoundLogger
 
 from moorage.agent import folder
 from moorage.agent.tuning.findings import UNHEEDED, changes, findings
-from moorage.agent.tuning.kernel import PARTITION, Cpus, Kernel, Reading
-from moorage.agent.tuning.plan import CpuTurn, Ground, PageTurn, Turn, plan
+from moorage.agent.tuning.kernel import PARTITION, CpuDial, Cpus, Kernel, PageDial, Reading
+from moorage.agent.tuning.plan import CpuTurn, Ground, PageTurn, Turn, lifts_cpus, plan
 from moorage.core.allotment import CpuFunction
 from moorage.core.clock import Clock
 from moorage.core.profiles import Part
 from moorage.wire.tuning import Tuning, TuningChange, TuningReport
 
+TRIES = 2
+"""Before a dial counts as stuck. One miss proves nothing: somebody may have turned it back in between."""
 RETRY_SECONDS = 60
 """Between tries of a turn that failed. A search for huge pages compacts memory, which guests can feel."""
 
@@ -56,7 +59,7 @@ class Tuner:
             seen = self._read(parts)
             needed = self._plan(tuning, seen)
             if needed and (self._clock() >= self._retry_at or not self._stuck.keys() >= set(needed)):
-                seen = self._act(tuning, needed, seen, parts)
+                seen = self._act(tuning, seen, parts)
             else:
                 self._stuck = {turn: self._stuck[turn] for turn in needed}
             self._forget_what_is_undone(tuning, seen)
@@ -85,21 +88,26 @@ class Tuner:
         arriving = Cpus().union(*(cpus for cpus in self._arriving if cpus & isolated))
         return plan(tuning, seen, self._ground, arriving)
 
-    def _act(
-        self, tuning: Tuning | None, turns: Sequence[Turn], before: Reading, parts: Set[Part]
-    ) -> Reading:
-        self._remember(turns)
-        tried = {turn.dial: self._turn(turn) for turn in turns}
-        after = self._read(parts)
-        # A dial that drifted meanwhile has refused nothing, and the next pass turns it.
-        left = (turn for turn in self._plan(tuning, after) if turn.dial in tried)
-        self._stuck = {turn: tried[turn.dial] or UNHEEDED for turn in left}
+    def _act(self, tuning: Tuning | None, seen: Reading, parts: Set[Part]) -> Reading:
+        """Go on until each dial that differs has had its tries, so that no drift is reported as a failure."""
+        tries = Counter({turn.dial: TRIES - 1 for turn in self._stuck})
+        refusals: dict[CpuDial | PageDial, str | None] = {}
+        done: list[TuningChange] = []
+        needed = self._plan(tuning, seen)
+        while turns := [turn for turn in needed if tries[turn.dial] < TRIES]:
+            self._remember([t for t in turns if not (isinstance(t, CpuTurn) and lifts_cpus(tuning))])
+            tries.update({turn.dial for turn in turns})
+            refusals |= {turn.dial: self._turn(turn) for turn in turns}
+            before, seen = seen, self._read(parts)
+            done += changes(turns, before, seen)
+            needed = self._plan(tuning, seen)
+        self._stuck = {turn: refusals[turn.dial] or UNHEEDED for turn in needed}
         self._retry_at = self._clock() + RETRY_SECONDS
-        if done := changes(turns, before, after):
+        if done:
             self._changes, self._changes_id = done, str(uuid.uuid4())
         for change in done:
             self._log.info("tuned", what=change.what, old=change.old, new=change.new)
-        return after
+        return seen
 
     def _turn(self, turn: Turn) -> str | None:
         try:
@@ -125,7 +133,7 @@ class Tuner:
     def _forget_what_is_undone(self, tuning: Tuning | None, seen: Reading) -> None:
         """From then on the dial is the operator's again."""
         ground = self._ground
-        if tuning is None or (Part.CPUS in tuning.parts and tuning.cpus is None):
+        if lifts_cpus(tuning):
             left = {
                 turn.dial for turn in self._stuck if isinstance(turn, CpuTurn) and turn.dial.kind != "irq"
             }
