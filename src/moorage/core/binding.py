@@ -5,14 +5,14 @@ by a claim that has not yet let go, or by a host that is away.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from moorage.core import foreign, ledger
 from moorage.core.claims import Bindings, Claim, Holder
 from moorage.core.clock import Instant, iso
+from moorage.core.footprint import spare_units
 from moorage.core.host import Host
-from moorage.core.pools import CARDS, DEDICATED, MISSING, Pool, Resource, Unit, added
+from moorage.core.pools import IN_UNITS, MISSING, Pool, Resource, Unit, added
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ def bind(host: Host, claim: Claim, now: Instant) -> Bindings | Blocked:
     else:
         source, holder = Holder(claim.parent_id), Holder(claim.parent_id, claim.id)
         barred = set()
-    wanted = Counter({pool: n for pool, n in claim.amounts.items() if pool.resource in (*DEDICATED, *CARDS)})
+    wanted = Counter({pool: n for pool, n in claim.amounts.items() if pool.resource in IN_UNITS})
     bound = {}
     for unit, pool in host.inventory.pool_of.items():
         if wanted[pool] and host.bindings.get(unit) == source and unit not in barred:
@@ -46,7 +46,7 @@ def bind(host: Host, claim: Claim, now: Instant) -> Bindings | Blocked:
 
 def _obstacle(host: Host, claim: Claim, now: Instant) -> str | None:
     if host.down:
-        return f"{host.name} is {'fenced' if host.fenced else 'offline'}."
+        return f"{host.name} is {host.state}."
     for outage in host.outages:
         if outage.start <= now < outage.end:
             return f"{host.name} has an outage until {iso(outage.end)}."
@@ -82,24 +82,16 @@ def recount(host: Host) -> tuple[list[Claim], Bindings]:
         if claim.started:
             units = host.units_of(claim)
             if follows:
-                gained |= dict.fromkeys(_unheld(host), Holder(claim.id))
+                free = [unit for unit in inventory.pool_of if unit not in host.bindings]
+                gained |= dict.fromkeys(
+                    spare_units(inventory, amounts, host.bindings, free), Holder(claim.id)
+                )
                 units += gained
-            amounts = {pool: n for pool, n in amounts.items() if pool.resource not in (*DEDICATED, *CARDS)}
+            amounts = {pool: n for pool, n in amounts.items() if pool.resource not in IN_UNITS}
             amounts |= Counter(inventory.pool_of.get(unit) or _missing(unit, claim) for unit in units)
         if amounts != claim.amounts:
             changed.append(replace(claim, amounts=amounts))
     return changed, gained
-
-
-def _unheld(host: Host) -> Iterator[Unit]:
-    """The free units, short of those that are kept back."""
-    inventory = host.inventory
-    left = Counter(inventory.capacity)
-    left.subtract(inventory.pool_of[unit] for unit in host.bindings if unit in inventory.pool_of)
-    for unit, pool in inventory.pool_of.items():
-        if left[pool] > 0 and unit not in host.bindings:
-            left[pool] -= 1
-            yield unit
 
 
 def _missing(unit: Unit, claim: Claim) -> Pool:

@@ -6,7 +6,7 @@ import uuid
 import zlib
 from collections.abc import Callable
 
-from moorage.core.images import DEFAULT_LOGIN_USER, Firmware
+from moorage.core.images import DEFAULT_LOGIN_USER, QCOW2_MAGIC, Firmware
 
 ReadAt = Callable[[int, int], bytes]
 """Bytes of a file, by offset and length."""
@@ -36,7 +36,7 @@ def usual_login_user(image_name: str) -> str:
 def firmware_of(read: ReadAt) -> Firmware:
     """UEFI needs a system partition, and a BIOS code in the first sector. What cannot be told gets the BIOS."""
     try:
-        start = _first_cluster(read) if read(0, 4) == b"QFI\xfb" else read(0, _TABLES_BYTES)
+        start = _first_cluster(read) if read(0, 4) == QCOW2_MAGIC else read(0, _TABLES_BYTES)
     except (struct.error, zlib.error, ValueError):
         return "bios"
     types = start[_MBR_TYPES] if start[_MBR_SIGNATURE] == b"\x55\xaa" else b""

@@ -7,6 +7,7 @@ from moorage.core import device_names
 from moorage.core.addresses import AddressPattern, hex_field
 from moorage.core.errors import Invalid
 from moorage.core.topology import Device
+from moorage.core.words import TRUTHS
 
 MOST_RULES = 512
 
@@ -22,11 +23,6 @@ KEYS = (
     "one_time_use",
 )
 """Nova keeps any other key as a tag that selects nothing."""
-
-_FLAGS = {
-    **dict.fromkeys(("1", "t", "true", "on", "y", "yes"), True),
-    **dict.fromkeys(("0", "f", "false", "off", "n", "no"), False),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +103,7 @@ def text_of(spec: Mapping[str, object], key: str) -> str:
 def flag_of(spec: Mapping[str, object], key: str) -> bool | None:
     if (value := spec.get(key)) is None:
         return None
-    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
+    if (flag := TRUTHS.get(str(value).strip().lower())) is None:
         raise Invalid("device.value", f"{key} is neither yes nor no.", "Write true or false.")
     return flag
 

@@ -8,7 +8,7 @@ from moorage.core import foreign
 from moorage.core.device_state import ForeignGuest
 from moorage.core.inventory import Inventory
 from moorage.core.layout import Layout
-from moorage.core.pools import CARDS, DEDICATED, Amounts, Pool, Resource, Unit, memory_pool, total
+from moorage.core.pools import DEDICATED, IN_UNITS, Amounts, Pool, Resource, Unit, memory_pool, total
 from moorage.core.request import Align, Request, Shape
 
 
@@ -39,7 +39,7 @@ def spare_units(
     inventory: Inventory, amounts: Amounts, used: Collection[Unit], free: list[Unit]
 ) -> list[Unit]:
     """The first of `free` that bring `used` up to `amounts`."""
-    short = Counter({pool: n for pool, n in amounts.items() if pool.resource in (*DEDICATED, *CARDS)})
+    short = Counter({pool: n for pool, n in amounts.items() if pool.resource in IN_UNITS})
     short.subtract(inventory.pool_of[unit] for unit in used if unit in inventory.pool_of)
     spare = []
     for unit in free:

@@ -60,6 +60,10 @@ class Host:
         return self.fenced or not self.online
 
     @property
+    def state(self) -> str:
+        return "fenced" if self.fenced else "online" if self.online else "offline"
+
+    @property
     def report_in_placement(self) -> bool:
         return self.devices.policy.report_in_placement
 

@@ -7,6 +7,7 @@ from typing import Literal
 from moorage.core.errors import Invalid
 
 HEADER_BYTES = 512
+QCOW2_MAGIC = b"QFI\xfb"
 DEFAULT_LOGIN_USER = "moorage"
 
 Firmware = Literal["bios", "uefi", "any"]
@@ -46,7 +47,7 @@ def image_format(header: bytes, size_bytes: int) -> ImageFormat:
     for magic, (what, remedy) in _OTHER_FORMATS.items():
         if header.startswith(magic):
             raise Invalid("image.format", f"The file is {what}, and not a qcow2 or raw image.", remedy)
-    if not header.startswith(b"QFI\xfb"):
+    if not header.startswith(QCOW2_MAGIC):
         return ImageFormat("raw", size_bytes)
     if len(header) < _INCOMPATIBLE_FEATURES.stop:
         raise Invalid("image.format", "The qcow2 image is cut off in its header.", "Download it again.")

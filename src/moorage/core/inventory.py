@@ -97,9 +97,8 @@ class Inventory:
     def gross(self) -> Amounts:
         """The capacity before any amount is kept back or scaled."""
         amounts = Counter(self.pool_of.values())
-        for core, function in self.allotment.cores.items():
-            if function is CpuFunction.SHARED:
-                amounts[Pool(Resource.SHARED_VCPUS, core.node)] += len(core.cpus) * SHARED_VCPUS_PER_THREAD
+        for core in self.shared_cores:
+            amounts[Pool(Resource.SHARED_VCPUS, core.node)] += len(core.cpus) * SHARED_VCPUS_PER_THREAD
         for (node, page_size_kib), mib in self.allotment.guest_mib.items():
             amounts[memory_pool(node, page_size_kib)] = mib
         return dict(+amounts)

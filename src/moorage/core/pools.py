@@ -22,6 +22,8 @@ class Resource(StrEnum):
 DEDICATED = (Resource.CORES, Resource.ISOLATED_CORES)
 """In the order in which a request for dedicated cores takes them."""
 CARDS = (Resource.GPUS, Resource.DEVICES)
+IN_UNITS = (*DEDICATED, *CARDS)
+"""Those of which a started claim holds named units, and not just an amount."""
 
 
 class Pool(NamedTuple):

@@ -22,7 +22,7 @@ def diagnose(host: Host, now: Instant) -> dict[str, str]:
 
 def _fault(host: Host, claim: Claim, now: Instant) -> str | None:
     if host.down:
-        return f"{host.name} is {'fenced' if host.fenced else 'offline'}."
+        return f"{host.name} is {host.state}."
     for outage in host.outages:
         if outage.overlaps(claim.window.from_(now)):
             return f"{host.name} has an outage from {iso(outage.start)} to {iso(outage.end)}."

@@ -1,6 +1,12 @@
-"""Small pieces of the sentences that people read."""
+"""Small pieces of the sentences that people read and write."""
 
 from collections.abc import Sequence
+
+TRUTHS = {
+    **dict.fromkeys(("1", "t", "true", "on", "y", "yes"), True),
+    **dict.fromkeys(("0", "f", "false", "off", "n", "no"), False),
+}
+"""The words that OpenStack's services read as yes and no."""
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from moorage.core.host import Host
 from moorage.core.pools import DEDICATED, Resource, total
 from moorage.services.site import Site
 from moorage.store import totals
@@ -47,7 +46,7 @@ def take(site: Site) -> Census:
             )
         )
 
-    states = Counter(map(_state, fleet))
+    states = Counter(host.state for host in fleet)
     return Census(
         hosts={state: states[state] for state in HOST_STATES},
         gpus=use_of(Resource.GPUS),
@@ -55,7 +54,3 @@ def take(site: Site) -> Census:
         degraded_leases=degraded,
         start_delay_s=start_delay_s,
     )
-
-
-def _state(host: Host) -> str:
-    return "fenced" if host.fenced else "online" if host.online else "offline"

@@ -9,14 +9,13 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from moorage.core.errors import Invalid, did_you_mean
+from moorage.core.words import TRUTHS
 
 Path = tuple[str | int, ...]
 
 MASK = "******"
 MOST_DEPTH = 64
 
-_TRUE = frozenset({"t", "true", "on", "y", "yes", "1"})
-_FALSE = frozenset({"f", "false", "off", "n", "no", "0"})
 _NOUNS: dict[type, str] = {dict: "a map", list: "a list", str: "text", bool: "true or false"}
 
 
@@ -59,9 +58,9 @@ def choices(word: str, known: Collection[str]) -> str:
 
 def as_boolean(value: Any) -> bool:
     word = str(value).strip().lower()
-    if word not in _TRUE | _FALSE:
+    if word not in TRUTHS:
         raise ValueError("must be true or false")
-    return word in _TRUE
+    return TRUTHS[word]
 
 
 def as_number(value: Any) -> int | float:

@@ -34,7 +34,7 @@ class _Shelf:
     def __init__(self, host: Host, old: Sequence[Claim], terms: Terms) -> None:
         self._host = host
         self._own = added(claim.amounts for claim in old)
-        self._spare = Counter() if hardware.closed(host) else hardware.lasting_room(host, terms)
+        self._spare = hardware.allocatable(host, terms)
         held = dict(each for claim in old for each in _units_of(host, claim))
         self._units = held | hardware.idle_units(host)
 

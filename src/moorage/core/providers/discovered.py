@@ -9,7 +9,6 @@ from moorage.core.cards import Card
 from moorage.core.claims import Claim, Purpose
 from moorage.core.clock import Instant
 from moorage.core.host import Host
-from moorage.core.inventory import SHARED_VCPUS_PER_THREAD
 from moorage.core.pools import Pool, added
 from moorage.core.providers import hardware
 from moorage.core.providers.model import NOBODY, Consumer, Origin, Provider, Resources, Stock, discovered_uuid
@@ -33,7 +32,7 @@ def provider_uuid(host: Host, address: str | None = None) -> str:
 
 def view(host: Host, edits: Mapping[str, Provider], terms: Terms) -> HostView:
     """`edits` are the providers as the API last wrote them, of which only the API's own fields count."""
-    room = Counter[Pool]() if hardware.closed(host) else hardware.lasting_room(host, terms)
+    room = hardware.allocatable(host, terms)
     cards = hardware.shown_cards(host)
     free = _free_cards(host, cards, room)
     root = _root(host, room, _holders(host, cards))
@@ -52,7 +51,7 @@ def _root(host: Host, room: Counter[Pool], holders: Mapping[str, Consumer]) -> P
     inventory = host.inventory
     stocks = {}
     for name, amount in hardware.by_class(hardware.installed(inventory), inventory).items():
-        ratio = SHARED_VCPUS_PER_THREAD if name == "VCPU" else 1
+        ratio = hardware.built_in_ratio(name)
         stocks[name] = Stock(amount // ratio, max_unit=amount // ratio, allocation_ratio=float(ratio))
     held = added(claim.amounts for claim in host.claims if claim.started and claim.parent_id is None)
     traits = host.discovered_traits

@@ -8,7 +8,7 @@ from moorage.core.calendar import Terms
 from moorage.core.cards import Card
 from moorage.core.clock import FOREVER, Window
 from moorage.core.host import Host
-from moorage.core.inventory import Inventory
+from moorage.core.inventory import SHARED_VCPUS_PER_THREAD, Inventory
 from moorage.core.pools import DEDICATED, DISK, MISSING, Amounts, Pool, Resource, Unit
 
 CLASS_OF = {
@@ -27,6 +27,11 @@ def unit_size(pool: Pool, inventory: Inventory) -> int:
     if pool.variant == MISSING:
         return max(len(core.cpus) for core in inventory.machine.cores)
     return int(pool.variant)
+
+
+def built_in_ratio(name: str) -> int:
+    """The overcommit of a class that the ledger's own amounts already include."""
+    return SHARED_VCPUS_PER_THREAD if name == "VCPU" else 1
 
 
 def by_class(amounts: Amounts, inventory: Inventory) -> Counter[str]:
@@ -83,10 +88,14 @@ def lasting_room(host: Host, terms: Terms) -> Counter[Pool]:
     return Counter({**hardware, DISK: calendar.disk_gib(terms.now, FOREVER)})
 
 
+def allocatable(host: Host, terms: Terms) -> Counter[Pool]:
+    return Counter() if closed(host) else lasting_room(host, terms)
+
+
 def closed(host: Host) -> str | None:
     """Why the host takes no new allocation."""
     if not host.mode.allows(open_ended=True):
         return f"is {host.mode}, so it takes leases only"
     if host.down:
-        return "is fenced" if host.fenced else "is offline"
+        return f"is {host.state}"
     return "is cordoned" if host.cordoned else None

@@ -8,7 +8,7 @@ from moorage.core.calendar import Terms
 from moorage.core.errors import Conflict
 from moorage.core.holdback import Holdback
 from moorage.core.host import Host
-from moorage.core.inventory import SHARED_VCPUS_PER_THREAD, Inventory
+from moorage.core.inventory import Inventory
 from moorage.core.pools import Amounts, Pool
 from moorage.core.providers import hardware
 from moorage.core.providers.model import MOST_UNITS, Provider, Stock
@@ -49,7 +49,7 @@ def of_root(host: Host, stocks: Mapping[str, Stock], terms: Terms) -> Holdback:
     amounts: Counter[Pool] = Counter()
     scales: list[tuple[Pool, float]] = []
     for name, stock in sorted(stocks.items()):
-        built_in = SHARED_VCPUS_PER_THREAD if name == "VCPU" else 1
+        built_in = hardware.built_in_ratio(name)
         pools = list(hardware.pools_of(name, installed))
         plain = [pool for pool in pools if not hardware.is_huge(pool)]
         for among, limits in ((plain, room), (plain, installed), (pools, installed)):
