@@ -44,16 +44,18 @@ class Search:
         self.request = request
         self.terms = terms
         self._everyone = list(fleet.values())
+        names = frozenset(request.on)
+        self._named = [host for host in self._everyone if host.name in names] if names else self._everyone
         every = (*conditions.lasting(request), *conditions.AVAILABLE)
         # The choosiest first, so that the others see few hosts.
-        self._conditions = sorted(every, key=lambda each: each.code not in ("host.not_named", "host.filter"))
+        self._conditions = sorted(every, key=lambda each: each.code != "host.filter")
         self._wants_disk = bool(request.disk_gib) or (request.runs_vm and not request.has_disk)
         self._seatings: dict[object, Seating | None] = {}
 
     @cached_property
     def hosts(self) -> Sequence[Host]:
         """Those that meet every condition."""
-        return list(self._suitable(self._everyone))
+        return list(self._suitable(self._named))
 
     @cached_property
     def able(self) -> Sequence[Host]:
@@ -62,13 +64,13 @@ class Search:
 
     def find_able(self) -> Iterator[Host]:
         """Each is found only when it is asked for, as a few are often enough."""
-        return self._suitable(filter(self._seating, self._everyone))
+        return self._suitable(filter(self._seating, self._named))
 
     def spots(
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
     ) -> list[Spot]:
         """The best places for the copies. Fewer than were asked for, if no more fit."""
-        given = None if hosts is None else list(hosts)
+        given = list(hosts) if hosts is not None else self.hosts if self.request.on else None
         # One host has no rival, so the rest of the fleet need not be looked at.
         survey = None if given and len(given) == 1 else survey_of(self._everyone, window, self.terms)
         scarcity = survey.scarcity if survey else lambda _: ranking.Scarcity()
