@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from moorage.manifests.documents import Document, Path, Place
+from moorage.manifests.documents import Document, Place
 from moorage.manifests.problems import Findings
 from moorage.manifests.validation import Spec
 from moorage.services.declarations import Reader, Transaction
@@ -49,11 +49,9 @@ class Declaration(Generic[S]):
     name: str
     spec: S
     document: Document
-    path: Path = ()
-    """Where in the document it stands, if that declares several things."""
 
     def place(self, *path: str | int) -> Place:
-        return self.document.place(*self.path, *path)
+        return self.document.place(*path)
 
 
 @dataclass(frozen=True, slots=True)

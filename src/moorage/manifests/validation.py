@@ -60,21 +60,18 @@ def read_with(parse: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def validate(
-    model: type[M], document: Document, findings: Findings, *, at: Path = (), foreign: bool = False
-) -> M | None:
-    """The part of the document at `at`. In a foreign one, fields that the model lacks are listed as ignored."""
+def validate(model: type[M], document: Document, findings: Findings, *, foreign: bool = False) -> M | None:
+    """In a foreign document, fields that the model lacks are listed as ignored."""
     schema, known = _schema(model), len(findings.problems)
     sieve = _Sieve(document, findings, schema.get("$defs", {}), foreign)
-    data = document.get(*at)
-    data = sieve.sift({} if data is None else data, schema, at)
+    data = sieve.sift(document.data, schema, ())
     if sieve.ignored:
-        findings.ignore(document.place(*at), f"in {title(document)}: {', '.join(sieve.ignored)}")
+        findings.ignore(document.place(), f"in {title(document)}: {', '.join(sieve.ignored)}")
     try:
         value = model.model_validate(data)
     except ValidationError as error:
         for detail in error.errors(include_url=False):
-            path = _path_of(detail, document, at)
+            path = _path_of(detail, document)
             if path not in sieve.misspelt:
                 findings.refuse(document.place(*path), "field.invalid", *_explained(detail, path))
     else:
@@ -160,9 +157,9 @@ class _Sieve:
         )
 
 
-def _path_of(detail: ErrorDetails, document: Document, at: Path) -> Path:
+def _path_of(detail: ErrorDetails, document: Document) -> Path:
     """Pydantic's location also names branches of unions, which are not in the document."""
-    path = at
+    path: Path = ()
     for step in detail["loc"]:
         if (*path, step) in document.lines:
             path = (*path, step)

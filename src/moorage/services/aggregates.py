@@ -98,6 +98,11 @@ def host_ids(db: Reader, names: Iterable[str]) -> tuple[int, ...]:
     return tuple(sorted({(by_name.get(name) or find_host(db.fleet, name)).id for name in names}))
 
 
+def host_names(db: Reader, ids: Iterable[int]) -> list[str]:
+    """The fleet may be newer than the tables, and lack a host that was just removed."""
+    return [db.fleet[host_id].name for host_id in ids if host_id in db.fleet]
+
+
 def put(site: Site, tx: Writer, new: Aggregate) -> None:
     """Make it just so, by difference. Call `settle` before the transaction ends."""
     require_valid(new)
@@ -164,7 +169,7 @@ def views(db: Reader, caller: Caller, found: Sequence[Aggregate]) -> list[wire.A
             uuid=each.uuid,
             name=each.name,
             zone=each.zone,
-            hosts=[db.fleet[host_id].name for host_id in each.host_ids if host_id in db.fleet],
+            hosts=host_names(db, each.host_ids),
             metadata={key: value for key, value in each.metadata.items() if is_shown(key)},
             created_at=records[each.id].created_at,
             updated_at=records[each.id].updated_at,
@@ -190,9 +195,9 @@ def _members_after(db: Reader, old: Aggregate, change: wire.AggregateChange) -> 
         set(host_ids(db, change.remove_hosts)),
     )
     hint = f"`moorage aggregate show {old.name}` lists its hosts."
-    if again := [db.fleet[host_id].name for host_id in sorted(come & had)]:
+    if again := host_names(db, sorted(come & had)):
         raise Conflict("aggregate.host_exists", f"Aggregate {old.name} has {listed(again)} already.", hint)
-    if absent := [db.fleet[host_id].name for host_id in sorted(go - had)]:
+    if absent := host_names(db, sorted(go - had)):
         raise NotFound(
             "aggregate.host_not_found", f"Aggregate {old.name} does not have {listed(absent)}.", hint
         )

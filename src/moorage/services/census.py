@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from moorage.core.pools import DEDICATED, Resource, total
 from moorage.services.site import Site
-from moorage.store import totals
+from moorage.store import claims, totals
 
 HOST_STATES = ("online", "offline", "fenced")
 
@@ -33,7 +33,7 @@ def take(site: Site) -> Census:
     with site.store.read() as db:
         fleet = db.fleet.values()
         booked, used = totals.held(db), totals.running(db)
-        degraded, oldest_due = totals.degraded_leases(db), totals.oldest_due(db, db.now)
+        degraded, oldest_due = totals.degraded_leases(db), claims.oldest_due(db, db.now)
         start_delay_s = 0 if oldest_due is None else db.now - oldest_due
     inventories = Counter(host.inventory for host in fleet)
     offered = [(inventory.capacity, count) for inventory, count in inventories.items()]

@@ -54,10 +54,10 @@ def sweep(site: Site) -> None:
 
 def show_console(site: Site, caller: Caller, name: str) -> Console:
     with site.store.read() as db:
-        return Console(text=console_of(site, vms.find_vm(db, caller, name)))
+        return Console(text=_console_of(site, vms.find_vm(db, caller, name)))
 
 
-def console_of(site: Site, vm: VmRecord) -> str:
+def _console_of(site: Site, vm: VmRecord) -> str:
     try:
         return _file(site, vm).read_bytes().decode(errors="replace")
     except FileNotFoundError:
@@ -77,7 +77,7 @@ def login(site: Site, caller: Caller, name: str) -> SshTarget:
             f"No ssh key opens VM {vm.name}, as its owner has none.",
             f"Run `moorage key add ~/.ssh/id_ed25519.pub`, then `moorage vm reboot {shlex.quote(vm.name)}`.",
         )
-    console = console_of(site, vm)
+    console = _console_of(site, vm)
     return SshTarget(
         user=view.login_user,
         address=address,

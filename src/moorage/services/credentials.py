@@ -40,7 +40,7 @@ def revoke(site: Site, caller: Caller, credential_id: str) -> None:
             user = tokens.holder(tx, caller, name)
             ended = feeds.end(tx, user.id, user.name)
         else:
-            ended = _end_token(tx, caller, credential_id)
+            ended = tokens.end_by_id(tx, caller, credential_id) or _end_invitation(tx, caller, credential_id)
         if not ended:
             raise tokens.unknown("credential")
 
@@ -48,7 +48,7 @@ def revoke(site: Site, caller: Caller, credential_id: str) -> None:
 def _of_users(db: Reader, users: list[identity.UserRecord]) -> Iterator[Credential]:
     names = {user.id: user.name for user in users}
     for token in identity.tokens.find(db, user_id=list(names)):
-        if token.expires_at is None or token.expires_at > db.now:
+        if not token.expired(db.now):
             yield Credential(
                 id=token.id,
                 kind=token.kind,
@@ -76,14 +76,10 @@ def _of_hosts(db: Reader) -> Iterator[Credential]:
             yield Credential(id=f"host:{host.name}", kind="host", holder=host.name)
 
 
-def _end_token(tx: Writer, caller: Caller, token_id: str) -> bool:
-    token = identity.tokens.first(tx, id=token_id)
-    if token and (caller.is_admin or token.user_id == caller.user_id):
-        tokens.end(tx, token)
-        return True
-    if caller.is_admin and identity.invitations.first(tx, id=token_id):
-        identity.invitations.delete(tx, id=token_id)
-        tx.record("host.uninvited", token_id, "An invitation was revoked.")
+def _end_invitation(tx: Writer, caller: Caller, invitation_id: str) -> bool:
+    if caller.is_admin and identity.invitations.first(tx, id=invitation_id):
+        identity.invitations.delete(tx, id=invitation_id)
+        tx.record("host.uninvited", invitation_id, "An invitation was revoked.")
         return True
     return False
 

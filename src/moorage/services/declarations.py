@@ -10,12 +10,11 @@ from moorage.core.host import Fleet
 from moorage.services.access import Caller
 from moorage.services.quotas import own_limits
 from moorage.services.site import Site
+from moorage.services.tenants import owner_of
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.identity import projects
-from moorage.store.leases import leases
 from moorage.store.transactions import Reader as Reader
 from moorage.store.transactions import Writer
-from moorage.store.vms import vms
 from moorage.wire.manifests import BookingEffect
 
 
@@ -77,11 +76,11 @@ def effects_on_bookings(transaction: Transaction) -> list[BookingEffect]:
         )
         if not moved and now.trouble == was.trouble:
             continue
-        noun, name = _holder(tx, was)
+        owner = owner_of(tx, was)
         effects.append(
             BookingEffect(
-                noun=noun,
-                name=name,
+                noun="lease" if was.lease_id else "VM" if owner else "claim",
+                name=(owner.name if owner else was.id),
                 host=before[was.host_id].name,
                 outcome="degraded" if now.trouble else "moved" if moved else "restored",
                 moved_to=tx.fleet[now.host_id].name if moved else None,
@@ -101,10 +100,3 @@ def _by_node(claim: Claim) -> Counter[int | None]:
 
 def _claims(fleet: Fleet, host_ids: set[int]) -> dict[str, Claim]:
     return {c.id: c for host_id in host_ids & fleet.keys() for c in fleet[host_id].claims if c.occupies}
-
-
-def _holder(tx: Writer, claim: Claim) -> tuple[str, str]:
-    if claim.lease_id:
-        return "lease", leases.get(tx, claim.lease_id).name
-    vm = vms.first(tx, seat_id=claim.id)
-    return ("VM", vm.name) if vm else ("claim", claim.id)

@@ -14,7 +14,8 @@ from moorage.services import aliases, healing, ledger, properties, repairs
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.site import Site
-from moorage.store.identity import projects
+from moorage.services.tenants import may_know
+from moorage.store.identity import project_names
 from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import vms
@@ -177,14 +178,14 @@ class _Holders:
         claim_ids = {holder.child_id or holder.claim_id for _, holder in held}
         self._leases = {lease.id: lease.name for lease in leases.find(db, id=lease_ids - {None})}
         self._vms = {vm.claim_id: vm.name for vm in vms.find(db, claim_id=claim_ids)}
-        self._projects = {project.id: project.name for project in projects.find(db)}
+        self._projects = project_names(db)
 
     def of(self, entry: _Entry) -> wire.Holder | None:
         holder = self._holder(entry)
         claim = entry.host.claim(holder.claim_id) if holder else None
         if holder is None or claim is None:
             return None
-        if not (self._caller.is_admin or claim.project_id == self._caller.project_id):
+        if not may_know(self._caller, claim):
             return wire.Holder(kind=claim.purpose.value)
         vm = self._vms.get(holder.child_id or holder.claim_id)
         names = {

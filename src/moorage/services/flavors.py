@@ -58,31 +58,24 @@ def declare(site: Site, tx: Writer, caller: Caller, name: str, spec: wire.Flavor
 
 
 def add(tx: Writer, flavor: Flavor) -> None:
-    for taken in (
-        flavors.first(tx, name=flavor.name) and flavor.name,
-        flavors.first(tx, id=flavor.id) and flavor.id,
-    ):
-        if taken:
-            raise naming.taken("flavor", taken)
+    if flavors.first(tx, name=flavor.name):
+        raise naming.taken("flavor", flavor.name)
+    if flavors.first(tx, id=flavor.id):
+        raise naming.taken("flavor", flavor.id)
     flavors.add(tx, flavor)
-    tx.record(
-        "flavor.added",
-        flavor.name,
-        " ".join([f"Flavor {flavor.name} was added.", *remarks(tx, flavor)]),
-        flavor_id=flavor.id,
-    )
+    _record(tx, flavor, "added")
 
 
 def update(tx: Writer, flavor: Flavor) -> None:
     """Bookings and VMs are not touched: each keeps what the flavor was when it was used."""
     if flavors.get(tx, flavor.id) != flavor:
         flavors.save(tx, flavor)
-        tx.record(
-            "flavor.changed",
-            flavor.name,
-            " ".join([f"Flavor {flavor.name} was changed.", *remarks(tx, flavor)]),
-            flavor_id=flavor.id,
-        )
+        _record(tx, flavor, "changed")
+
+
+def _record(tx: Writer, flavor: Flavor, verb: str) -> None:
+    message = " ".join([f"Flavor {flavor.name} was {verb}.", *remarks(tx, flavor)])
+    tx.record(f"flavor.{verb}", flavor.name, message, flavor_id=flavor.id)
 
 
 def remove(tx: Writer, flavor: Flavor) -> None:

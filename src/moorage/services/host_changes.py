@@ -50,11 +50,7 @@ def apply_change(site: Site, tx: Writer, host: Host, change: wire.HostChange) ->
     hosts.save(tx, new)
     tx.touch(host.id)
     settable = ("mode", "cordoned", "cordon_reason", "properties")
-    fields = [field for field in settable if getattr(old, field) != getattr(new, field)]
-    values = {field: {"old": getattr(old, field), "new": getattr(new, field)} for field in fields}
-    tx.record(
-        "host.changed", host.name, f"Host {host.name} was changed: {', '.join(fields)}.", None, **values
-    )
+    journal.host_changed(tx, host.name, **{f: (getattr(old, f), getattr(new, f)) for f in settable})
     return repairs.repair(site, tx, host.id)
 
 
@@ -89,10 +85,7 @@ def fence_host(site: Site, caller: Caller, name: str) -> wire.HostDetail:
                 journal.about_claim(tx, claim, "degraded", f"is degraded: {why}", reason=why)
         for vm in vms.find(tx, host_id=host.id):
             seen = Sighting("stopped", vm.boot) if vm.claim_id else vm.seen
-            vms.save(
-                tx,
-                replace(vm, claim_id=None, layout=None, running=False, stop_revision=tx.revision, seen=seen),
-            )
+            vms.save(tx, replace(vm.evicted(tx.revision), seen=seen))
         ledger.commit(tx, freed)
         lifecycle.settle(tx, {claim.lease_id for claim in freed if claim.lease_id})
         repairs.repair(site, tx, host.id)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from moorage.core.claims import Claim
 from moorage.services.access import Caller
 from moorage.services.site import Site
+from moorage.services.tenants import owner_of
 from moorage.store import events
-from moorage.store.identity import projects
-from moorage.store.leases import LeaseRecord, leases
+from moorage.store.identity import project_names
+from moorage.store.leases import LeaseRecord
 from moorage.store.transactions import Reader, Writer
-from moorage.store.vms import VmRecord, vms
+from moorage.store.vms import VmRecord
 from moorage.wire.audit import Event
 
 
@@ -26,14 +27,21 @@ def about_vm(tx: Writer, vm: VmRecord, verb: str, predicate: str, **data: object
 
 def about_claim(tx: Writer, claim: Claim, verb: str, predicate: str, **data: object) -> None:
     """An event of the lease or VM that the claim backs."""
-    if claim.lease_id:
-        about_lease(tx, leases.get(tx, claim.lease_id), verb, predicate, **data)
-    elif vm := vms.first(tx, seat_id=claim.id):
-        about_vm(tx, vm, verb, predicate, **data)
+    owner = owner_of(tx, claim)
+    if isinstance(owner, LeaseRecord):
+        about_lease(tx, owner, verb, predicate, **data)
+    elif owner:
+        about_vm(tx, owner, verb, predicate, **data)
     else:
         tx.record(
             f"claim.{verb}", claim.id, _sentence(f"Claim {claim.id} {predicate}"), claim.project_id, **data
         )
+
+
+def host_changed(tx: Writer, name: str, **fields: tuple[object, object]) -> None:
+    """Each field is given as it was and as it is. Nothing is logged if none differs."""
+    if values := {field: {"old": old, "new": new} for field, (old, new) in fields.items() if old != new}:
+        tx.record("host.changed", name, f"Host {name} was changed: {', '.join(values)}.", None, **values)
 
 
 def list_events(
@@ -44,7 +52,7 @@ def list_events(
 
 
 def views(db: Reader, found: Sequence[events.EventRecord]) -> list[Event]:
-    names = {project.id: project.name for project in projects.find(db)}
+    names = project_names(db)
     return [
         Event(
             id=event.id,

@@ -35,13 +35,11 @@ from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.leases import find_lease, view
 from moorage.services.site import Site
-from moorage.store.claims import claims
-from moorage.store.leases import LeaseRecord, LeaseState, leases
+from moorage.store.claims import claims, kept_seats
+from moorage.store.leases import OPEN, LeaseRecord, LeaseState, leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import VmRecord, vms
 from moorage.wire import leases as wire
-
-_OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,13 +76,18 @@ def change_lease(site: Site, caller: Caller, name: str, change: wire.LeaseChange
     with site.store.write(caller.name) as tx:
         lease = find_lease(tx, caller, name)
         if change.name and change.name != lease.name:
-            old_name, lease = lease.name, replace(lease, name=change.name, updated_at=tx.now)
-            booking.require_free_name(tx, lease)
-            leases.save(tx, lease)
-            journal.about_lease(tx, lease, "renamed", f"is the new name of {old_name}")
+            booking.require_free_name(tx, replace(lease, name=change.name))
+            lease = rename(tx, lease, change.name)
         if (window := _window_after(lease, change, tx.now)) != lease.window:
             retime(site, tx, lease, window)
         return view(tx, lease.id)
+
+
+def rename(tx: Writer, lease: LeaseRecord, name: str) -> LeaseRecord:
+    renamed = replace(lease, name=name, updated_at=tx.now)
+    leases.save(tx, renamed)
+    journal.about_lease(tx, renamed, "renamed", f"is the new name of {lease.name}")
+    return renamed
 
 
 def _window_after(lease: LeaseRecord, change: wire.LeaseChange, now: Instant) -> Window:
@@ -110,7 +113,7 @@ def retime(site: Site, tx: Writer, lease: LeaseRecord, window: Window) -> None:
                 "Change its end, or release it and book again.",
             )
         wishes.require_not_past(window.start, tx.now)
-    seats = _seats(tx, lease)
+    seats = kept_seats(tx, lease.id)
     retiming = _Retiming(
         Draft(tx.fleet, site.terms(tx)), lease, seats, quotas.allowance_of(tx, lease.project_id)
     )
@@ -214,12 +217,12 @@ def release_lease(site: Site, caller: Caller, name: str) -> wire.Lease:
 
 def release(site: Site, tx: Writer, lease: LeaseRecord, predicate: str) -> None:
     """End a lease now. Releasing one that is over already changes nothing."""
-    if lease.state not in _OPEN:
+    if lease.state not in OPEN:
         return
     end = min(lease.end, tx.now) if lease.start <= tx.now else lease.end
     leases.save(tx, replace(lease, state=LeaseState.ENDING, end=end, updated_at=tx.now))
     journal.about_lease(tx, lease, "released", predicate)
-    for seat in _seats(tx, lease):
+    for seat in kept_seats(tx, lease.id):
         give_up(site, tx, seat, grace_s(lease.window.length))
     lifecycle.settle(tx, [lease.id])
 
@@ -309,7 +312,9 @@ def _refuge(
     site: Site, db: Reader, lease: LeaseRecord, old: Claim, request: Request
 ) -> tuple[Request, Fleet]:
     """What replaces a seat, and the hosts where it may: copies that keep together or apart still do."""
-    copies = [s for s in _seats(db, lease) if s.reservation_id == old.reservation_id and s.id != old.id]
+    copies = [
+        s for s in kept_seats(db, lease.id) if s.reservation_id == old.reservation_id and s.id != old.id
+    ]
     homes = {seat.host_id for seat in copies} - {old.host_id}
     barred = {old.host_id, *(homes if request.affinity is False else ())}
     fleet = {host_id: host for host_id, host in db.fleet.items() if host_id not in barred}
@@ -329,12 +334,6 @@ def _refuge(
     raise offers.refused(together, explain(fleet, together, window, site.terms(db), quoted=False), [])
 
 
-def _seats(db: Reader, lease: LeaseRecord) -> list[Claim]:
-    return claims.find(
-        db, lease_id=lease.id, purpose=Purpose.LEASE, state=(ClaimState.BOOKED, ClaimState.HELD)
-    )
-
-
 def require_open(lease: LeaseRecord, now: Instant) -> None:
-    if lease.state not in _OPEN or lease.end <= now:
+    if lease.state not in OPEN or lease.end <= now:
         raise Conflict("lease.over", f"Lease {lease.name} is over, and cannot be changed.", "Book a new one.")

@@ -7,7 +7,7 @@ from moorage.core.errors import Throttled, Unauthenticated, not_found
 from moorage.services import access, secrets, tokens
 from moorage.services.access import Caller
 from moorage.services.site import Site
-from moorage.store.identity import TokenRecord, UserRecord, projects, users
+from moorage.store.identity import UserRecord, projects, users
 from moorage.store.identity import tokens as token_rows
 from moorage.wire import identity as wire
 
@@ -98,14 +98,10 @@ def _issue(site: Site, user: UserRecord, valid_s: int, kind: wire.TokenKind) -> 
 def _session(site: Site, secret: str) -> Session | None:
     with site.store.read() as db:
         token = token_rows.first(db, secret_hash=secrets.digest(secret))
-        if token is None or _expired(token, db.now) or not (user := users.get(db, token.user_id)).enabled:
+        if token is None or token.expired(db.now) or not (user := users.get(db, token.user_id)).enabled:
             return None
         project = projects.get(db, user.project_id)
     return Session(secret, token.id, token.created_at, token.expires_at, Caller.of(user), project.name)
-
-
-def _expired(token: TokenRecord, now: Instant) -> bool:
-    return token.expires_at is not None and token.expires_at <= now
 
 
 def _wrong_password() -> Unauthenticated:

@@ -30,7 +30,7 @@ def add_network(site: Site, caller: Caller, order: NewNetwork) -> Network:
 def put(site: Site, tx: Writer, name: str, settings: NetworkSettings, *, default: bool) -> NetworkRecord:
     """Add a network, or change the one of this name."""
     old = networks.first(tx, name=name)
-    new = record_of(old.id if old else site.new_id(), name, settings, default=default)
+    new = _record_of(old.id if old else site.new_id(), name, settings, default=default)
     if new == old:
         return new
     _require_own_addresses(tx, new)
@@ -44,7 +44,7 @@ def put(site: Site, tx: Writer, name: str, settings: NetworkSettings, *, default
     return new
 
 
-def record_of(network_id: str, name: str, wish: NetworkSettings, *, default: bool) -> NetworkRecord:
+def _record_of(network_id: str, name: str, wish: NetworkSettings, *, default: bool) -> NetworkRecord:
     if (wish.bridge is None) == (wish.libvirt_network is None) or (wish.vlan and not wish.bridge):
         raise Invalid(
             "network.attachment",

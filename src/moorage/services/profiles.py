@@ -11,7 +11,7 @@ from moorage.core.host import Fleet, Host
 from moorage.core.profiles import Catalog, Declaration, Part, Problem, Profile, merged
 from moorage.core.rollout import Stage, Standing
 from moorage.core.words import listed
-from moorage.services import device_policy, repairs, sync, tuning
+from moorage.services import device_policy, journal, repairs, sync, tuning
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
@@ -81,10 +81,8 @@ def _impose(tx: Writer, old: Declaration | None, new: Declaration) -> bool:
     if now != was:
         hosts.save(tx, now)
         tx.touch(now.id)
-        pairs = {"mode": (was.mode, now.mode), "properties": (was.properties, now.properties)}
-        values = {field: {"old": a, "new": b} for field, (a, b) in pairs.items() if a != b}
-        tx.record(
-            "host.changed", now.name, f"Host {now.name} was changed: {', '.join(values)}.", None, **values
+        journal.host_changed(
+            tx, now.name, mode=(was.mode, now.mode), properties=(was.properties, now.properties)
         )
     return now != was
 

@@ -9,10 +9,9 @@ from moorage.core.claims import Claim, ClaimState
 from moorage.core.draft import Draft, relocate
 from moorage.services import journal, ledger, lifecycle
 from moorage.services.site import Site
+from moorage.services.tenants import owner_of
 from moorage.store.identity import projects, users
-from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
-from moorage.store.vms import vms
 from moorage.wire.outages import Hit
 
 PATIENCE_S = 5
@@ -93,13 +92,12 @@ def _remarked(db: Reader, host_id: int) -> list[Claim]:
 
 def _hit(db: Reader, parts: Sequence[Affected]) -> Hit:
     claim = parts[0].claim
-    lease = leases.get(db, claim.lease_id) if claim.lease_id else None
-    vm = None if lease else vms.first(db, seat_id=claim.id)
-    project, booked = projects.first(db, id=claim.project_id), lease or vm
+    project, booked = projects.first(db, id=claim.project_id), owner_of(db, claim)
+    name = booked.name if booked else None
     return Hit(
-        lease=lease.name if lease else None,
+        lease=name if claim.lease_id else None,
         lease_id=claim.lease_id,
-        vm=vm.name if vm else None,
+        vm=None if claim.lease_id else name,
         project=project.name if project else None,
         owner=users.get(db, booked.user_id).name if booked else None,
         hosts=[db.fleet[host_id].name for host_id in sorted({part.claim.host_id for part in parts})],

@@ -89,7 +89,7 @@ def show_server(site: Site, caller: Caller, server_id: str) -> Server:
         return found[0]
 
 
-def find_server(db: Reader, caller: Caller, server_id: str) -> VmRecord:
+def _find_server(db: Reader, caller: Caller, server_id: str) -> VmRecord:
     vm = vm_rows.first(db, id=server_id, deleted=False, **caller.scope)
     if vm is None:
         raise _not_found(server_id)
@@ -99,14 +99,14 @@ def find_server(db: Reader, caller: Caller, server_id: str) -> VmRecord:
 def delete_server(site: Site, caller: Caller, server_id: str) -> None:
     caller.require_member("delete a server")
     with site.store.write(caller.name) as tx:
-        vms.delete(tx, find_server(tx, caller, server_id))
+        vms.delete(tx, _find_server(tx, caller, server_id))
 
 
 def power(site: Site, caller: Caller, server_id: str, action: vms.Action, phases: Sequence[Phase]) -> None:
     """Unlike `vms.power` it refuses a server that is in none of `phases`, as Nova's clients expect."""
     caller.require_member(f"{action} a server")
     with site.store.write(caller.name) as tx:
-        vm = find_server(tx, caller, server_id)
+        vm = _find_server(tx, caller, server_id)
         (server,) = views(tx, caller, [vm])
         vms.switch(tx, vm, action)  # First, as its refusals say more.
         if server.phase not in phases:
@@ -120,7 +120,7 @@ def power(site: Site, caller: Caller, server_id: str, action: vms.Action, phases
 def rebuild_server(site: Site, caller: Caller, server_id: str, image: str, change: Relabelling) -> Server:
     caller.require_member("rebuild a server")
     with site.store.write(caller.name) as tx:
-        vm = vms.rebuild(tx, find_server(tx, caller, server_id), find_image(tx, image))
+        vm = vms.rebuild(tx, _find_server(tx, caller, server_id), find_image(tx, image))
         _put(tx, replace(_record(tx, vm), rebuilt_boot=vm.boot, updated_at=tx.now))
         return views(tx, caller, [relabel(tx, vm, change)])[0]
 
@@ -128,7 +128,7 @@ def rebuild_server(site: Site, caller: Caller, server_id: str, image: str, chang
 def relabel_server(site: Site, caller: Caller, server_id: str, change: Relabelling) -> Server:
     caller.require_member("change a server")
     with site.store.write(caller.name) as tx:
-        return views(tx, caller, [relabel(tx, find_server(tx, caller, server_id), change)])[0]
+        return views(tx, caller, [relabel(tx, _find_server(tx, caller, server_id), change)])[0]
 
 
 def relabel(tx: Writer, vm: VmRecord, change: Relabelling) -> VmRecord:

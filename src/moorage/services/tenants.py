@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from moorage.core.claims import Claim, Purpose
 from moorage.services.access import Caller
-from moorage.store.identity import projects, users
+from moorage.store.identity import project_names, users
 from moorage.store.leases import LeaseRecord, leases
 from moorage.store.transactions import Reader
 from moorage.store.vms import VmRecord, vms
@@ -17,6 +17,11 @@ def may_know(caller: Caller, claim: Claim) -> bool:
     return caller.is_admin or claim.project_id == caller.project_id
 
 
+def owner_of(db: Reader, claim: Claim) -> LeaseRecord | VmRecord | None:
+    """None for an allocation or a foreign VM."""
+    return leases.get(db, claim.lease_id) if claim.lease_id else vms.first(db, seat_id=claim.id)
+
+
 def tenants_of(db: Reader, caller: Caller, found: Collection[Claim]) -> dict[str, Tenant]:
     """By the id of each top-level claim, in four queries however many there are."""
     known = [claim for claim in found if may_know(caller, claim)]
@@ -24,7 +29,7 @@ def tenants_of(db: Reader, caller: Caller, found: Collection[Claim]) -> dict[str
         **leases.by_key(db, [claim.lease_id for claim in known if claim.lease_id]),
         **{vm.seat_id: vm for vm in vms.find(db, seat_id={c.id for c in known if c.purpose is Purpose.VM})},
     }
-    project_names = {project.id: project.name for project in projects.find(db)}
+    projects = project_names(db)
     people = users.by_key(db, [owner.user_id for owner in owners.values()])
 
     def tenant(claim: Claim) -> Tenant:
@@ -35,7 +40,7 @@ def tenants_of(db: Reader, caller: Caller, found: Collection[Claim]) -> dict[str
             kind=claim.purpose.value,
             id=owner.id,
             name=owner.name,
-            project=project_names[owner.project_id],
+            project=projects[owner.project_id],
             user=people[owner.user_id].name,
             own=owner.user_id == caller.user_id,
         )

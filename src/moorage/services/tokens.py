@@ -28,7 +28,7 @@ def issue(
 def log_out(site: Site, caller: Caller, secret: str) -> None:
     with site.store.write(caller.name) as tx:
         if token := tokens.first(tx, secret_hash=secrets.digest(secret)):
-            end(tx, token)
+            _end(tx, token)
 
 
 def add(site: Site, caller: Caller, order: wire.NewToken) -> wire.IssuedToken:
@@ -48,10 +48,17 @@ def list_tokens(
 
 def revoke(site: Site, caller: Caller, token_id: str) -> None:
     with site.store.write(caller.name) as tx:
-        token = tokens.first(tx, id=token_id)
-        if token is None or not (caller.is_admin or token.user_id == caller.user_id):
+        if not end_by_id(tx, caller, token_id):
             raise unknown("token")
-        end(tx, token)
+
+
+def end_by_id(tx: Writer, caller: Caller, token_id: str) -> bool:
+    """Whether there was such a token that the caller may end."""
+    token = tokens.first(tx, id=token_id)
+    if token is None or not (caller.is_admin or token.user_id == caller.user_id):
+        return False
+    _end(tx, token)
+    return True
 
 
 def end_sessions(tx: Writer, user_id: str, but: str | None = None) -> None:
@@ -61,7 +68,7 @@ def end_sessions(tx: Writer, user_id: str, but: str | None = None) -> None:
     tokens.delete(tx, id=ended)
 
 
-def end(tx: Writer, token: TokenRecord) -> None:
+def _end(tx: Writer, token: TokenRecord) -> None:
     user = users.get(tx, token.user_id)
     tokens.delete(tx, id=token.id)
     tx.record(

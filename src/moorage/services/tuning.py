@@ -10,7 +10,7 @@ from moorage.core.inventory import Inventory
 from moorage.core.profiles import Catalog, Settings
 from moorage.core.rollout import Finding, Stage, Standing
 from moorage.core.topology import Machine
-from moorage.services import device_policy, ledger, repairs, sync
+from moorage.services import device_policy, journal, ledger, repairs, sync
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
 from moorage.store.profiles import declarations, hosts_at, profiles, standings
@@ -98,13 +98,13 @@ def advance(tx: Writer, catalog: Catalog, host_ids: Collection[int], *, may_star
 
 def _record(tx: Writer, old: State, new: State) -> None:
     name = new.record.name
-    pairs = {
-        "profiles": (old.standing.profiles, new.standing.profiles),
-        "labels": (old.record.labels, new.record.labels),
-        "cordoned": (old.record.cordoned, new.record.cordoned),
-    }
-    if values := {field: {"old": was, "new": now} for field, (was, now) in pairs.items() if was != now}:
-        tx.record("host.changed", name, f"Host {name} was changed: {', '.join(values)}.", None, **values)
+    journal.host_changed(
+        tx,
+        name,
+        profiles=(old.standing.profiles, new.standing.profiles),
+        labels=(old.record.labels, new.record.labels),
+        cordoned=(old.record.cordoned, new.record.cordoned),
+    )
     routine = (Stage.QUEUED, Stage.APPLYING, Stage.HELD)
     was, now = old.standing.stage, new.standing.stage
     if now is not was and now not in routine and not (now is Stage.IN_SYNC and was in routine):

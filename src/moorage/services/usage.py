@@ -13,7 +13,7 @@ from moorage.services.site import Site
 from moorage.store import runs
 from moorage.store.claims import overlapping
 from moorage.store.hosts import hosts
-from moorage.store.identity import projects, users
+from moorage.store.identity import project_names, users
 from moorage.store.leases import leases
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import VmRecord, vms
@@ -88,12 +88,12 @@ def _tallies(db: Reader, found: Sequence[Claim], period: Window) -> dict[tuple[s
 
 
 def _views(db: Reader, tallies: dict[tuple[str, str], _Tally]) -> list[Usage]:
-    project_names = {project.id: project.name for project in projects.find(db)}
+    projects = project_names(db)
     user_names = {user.id: user.name for user in users.find(db, id={user_id for _, user_id in tallies})}
     homes = hosts.by_key(db, [host_id for tally in tallies.values() for host_id in tally.host_ids])
     rows = [
         Usage(
-            project=project_names.get(project_id, project_id),
+            project=projects.get(project_id, project_id),
             user=user_names.get(user_id),
             gpu_hours_booked=tally.hours("gpu_hours_booked"),
             gpu_hours_used=tally.hours("gpu_hours_used"),

@@ -121,12 +121,25 @@ def take_from_parents(db: Db, wanted: Sequence[BindingRecord]) -> None:
         db.connection.execute(unused, [{name: getattr(row, name) for name in names} for row in wanted])
 
 
+def kept_seats(db: Db, lease_id: str, **conditions: object) -> list[Claim]:
+    """Those that the lease has not begun to give back."""
+    kept = (ClaimState.BOOKED, ClaimState.HELD)
+    return claims.find(db, lease_id=lease_id, purpose=Purpose.LEASE, state=kept, **conditions)
+
+
 def hosts_due(db: Db, now: Instant) -> list[int]:
     return sorted(db.connection.scalars(_HOSTS_DUE, {"now": now}))
 
 
 def next_due(db: Db, now: Instant) -> Instant | None:
     return min(filter(None, db.connection.execute(_NEXT_DUE, {"now": now}).one()), default=None)
+
+
+def oldest_due(db: Db, now: Instant) -> Instant | None:
+    oldest: Instant | None = db.connection.scalar(
+        sa.select(sa.func.min(_c.start)).where(_TO_START, _c.start <= now)
+    )
+    return oldest
 
 
 def hosts_in_trouble(db: Db) -> list[int]:

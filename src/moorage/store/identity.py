@@ -36,6 +36,9 @@ class TokenRecord:
     expires_at: Instant | None
     kind: TokenKind = "token"
 
+    def expired(self, now: Instant) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
 
 @dataclass(frozen=True, slots=True)
 class InvitationRecord:
@@ -112,6 +115,11 @@ _BEARER = users.select.join(tokens.table).where(
 def bearer_of(db: Db, secret_hash: str, now: Instant) -> UserRecord | None:
     row = db.connection.execute(_BEARER, {"hash": secret_hash, "now": now}).first()
     return UserRecord(*row) if row else None
+
+
+def project_names(db: Db) -> dict[str, str]:
+    """By id."""
+    return {project.id: project.name for project in projects.find(db)}
 
 
 def forget_expired_tokens(db: Db, user_id: str, now: Instant) -> None:

@@ -17,7 +17,9 @@ class LeaseState(StrEnum):
     ENDED = "ended"
 
 
-LIVE = (LeaseState.PENDING, LeaseState.ACTIVE, LeaseState.ENDING)
+OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
+"""Those that can still be changed."""
+LIVE = (*OPEN, LeaseState.ENDING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +92,7 @@ def due(db: Db, now: Instant) -> list[LeaseRecord]:
 
 def last_ended(db: Db, user_id: str, limit: int, project_id: str | None = None) -> list[LeaseRecord]:
     """The latest first."""
-    c = leases.table.c
-    query = leases.select.where(c.user_id == user_id, c.state == LeaseState.ENDED)
+    query = leases.select.where(_c.user_id == user_id, _c.state == LeaseState.ENDED)
     if project_id is not None:
-        query = query.where(c.project_id == project_id)
-    return leases.fetch(db, query.order_by(c.updated_at.desc(), c.seq).limit(limit))
+        query = query.where(_c.project_id == project_id)
+    return leases.fetch(db, query.order_by(_c.updated_at.desc(), _c.seq).limit(limit))

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from moorage.core.claims import ClaimState, Purpose
-from moorage.core.clock import FOREVER, Instant
+from moorage.core.clock import FOREVER
 from moorage.core.pools import Amounts
 from moorage.store.claims import LIVE, claims
 from moorage.store.rows import Db
@@ -31,16 +31,6 @@ def running(db: Db) -> Sizes:
 def degraded_leases(db: Db) -> int:
     troubled = sa.and_(_claim.state.in_(LIVE), _claim.trouble.is_not(None))
     return db.connection.scalar(sa.select(sa.func.count(_claim.lease_id.distinct())).where(troubled)) or 0
-
-
-def oldest_due(db: Db, now: Instant) -> Instant | None:
-    query = sa.select(sa.func.min(_claim.start)).where(
-        _claim.state == ClaimState.BOOKED,
-        _claim.purpose.in_([Purpose.LEASE, Purpose.VM]),
-        _claim.start <= now,
-    )
-    oldest: Instant | None = db.connection.scalar(query)
-    return oldest
 
 
 def _sizes(db: Db, condition: sa.ColumnElement[bool]) -> Sizes:

@@ -1,7 +1,7 @@
 """VMs, and the images that they start from."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from moorage.core.images import DEFAULT_LOGIN_USER, Firmware
 from moorage.core.layout import Layout
 from moorage.core.policies import GuestCpus
 from moorage.core.request import Shape
-from moorage.store.rows import Db, Json, Rows, metadata, serial
+from moorage.store.rows import Json, Rows, metadata, serial
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +75,10 @@ class VmRecord:
     @property
     def cpus(self) -> GuestCpus | None:
         return self.shape.cpus if self.shape else None
+
+    def evicted(self, revision: int) -> Self:
+        """Without its hardware, which is taken without waiting for its host's word."""
+        return replace(self, claim_id=None, layout=None, running=False, stop_revision=revision)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,8 +149,3 @@ seeds = Rows(
     ),
     key="vm_id",
 )
-
-
-def to_be_resumed(db: Db, host_id: int) -> list[VmRecord]:
-    columns = vms.table.c
-    return vms.fetch(db, vms.select.where(columns.host_id == host_id, columns.next_seat_id.is_not(None)))

@@ -29,7 +29,7 @@ def _current(db: Reader) -> dict[str, AggregateSpec]:
     return {
         each.name: AggregateSpec(
             zone=each.zone,
-            hosts=[db.fleet[host_id].name for host_id in each.host_ids],
+            hosts=aggregates.host_names(db, each.host_ids),
             metadata={key: value for key, value in each.metadata.items() if key != ZONE},
         )
         for each in aggregates.every(db)

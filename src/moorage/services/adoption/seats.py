@@ -14,7 +14,7 @@ from moorage.services.adoption.words import Word
 from moorage.services.providers import allocating
 from moorage.services.site import Site
 from moorage.store.claims import LIVE, claims
-from moorage.store.leases import LIVE as OPEN
+from moorage.store.leases import LIVE as LIVE_LEASES
 from moorage.store.leases import LeaseRecord, LeaseState, ReservationRecord, leases, reservations
 from moorage.store.transactions import Writer
 from moorage.store.vms import vms
@@ -44,7 +44,7 @@ def _evict(tx: Writer, host: Host, seat: Claim) -> None:
     inside = [c for c in host.followers(seat) if c.purpose is Purpose.VM or not c.started]
     freed = [replace(released(seat, tx.now), trouble=why), *(released(claim, tx.now) for claim in inside)]
     for vm in vms.find(tx, seat_id=seat.id, host_id=host.id):
-        vms.save(tx, replace(vm, claim_id=None, layout=None, running=False, stop_revision=tx.revision))
+        vms.save(tx, vm.evicted(tx.revision))
     ledger.commit(tx, freed)
     if seat.lease_id and not claims.first(tx, lease_id=seat.lease_id, purpose=Purpose.LEASE, state=LIVE):
         lease = leases.get(tx, seat.lease_id)
@@ -82,7 +82,7 @@ def reseat(
 
     gone = [released(child, tx.now) for child in others if child not in staying]
     for vm in vms.find(tx, claim_id=[child.id for child in gone]):
-        vms.save(tx, replace(vm, claim_id=None, layout=None, running=False, stop_revision=tx.revision))
+        vms.save(tx, vm.evicted(tx.revision))
     ledger.overrule(tx, list({c.id: c for c in (seat, *own.values(), *gone)}.values()), units, host_id)
     return {vm_id: (seat, claim) for vm_id, claim in own.items()}
 
@@ -125,7 +125,7 @@ def _lease(site: Site, tx: Writer, word: Word, end: Instant) -> LeaseRecord | No
 
 def _lost_lease(tx: Writer, word: Word, start: Instant, end: Instant, state: LeaseState) -> LeaseRecord:
     lease_id, name = word.memo.lease_id or "", word.memo.lease_name or word.told.name
-    if leases.first(tx, name=name, project_id=word.project_id, state=OPEN):
+    if leases.first(tx, name=name, project_id=word.project_id, state=LIVE_LEASES):
         name = f"{name[:240]}-{lease_id[:8]}"
     return LeaseRecord(lease_id, name, word.project_id, word.user_id, start, end, tx.now, tx.now, state)
 

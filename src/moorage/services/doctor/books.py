@@ -12,7 +12,7 @@ from moorage.core.pools import Unit
 from moorage.core.providers.model import discovered_uuid
 from moorage.store.claims import LIVE, BindingRecord, bindings, claims
 from moorage.store.hosts import HostRecord, OutageRecord, hosts, outages
-from moorage.store.leases import LIVE as OPEN
+from moorage.store.leases import LIVE as LIVE_LEASES
 from moorage.store.leases import LeaseRecord, ReservationRecord, leases, reservations
 from moorage.store.providers import AllocationRecord, allocations, consumers
 from moorage.store.transactions import Reader
@@ -81,7 +81,7 @@ def read_books(db: Reader) -> Books:
         )
         for host in hosts.find(db)
     ]
-    open_ids = {lease.id for lease in leases.find(db, state=OPEN)}
+    open_ids = {lease.id for lease in leases.find(db, state=LIVE_LEASES)}
     released = claims.find(db, lease_id=open_ids, state=ClaimState.RELEASED)
     return Books(
         db.now,

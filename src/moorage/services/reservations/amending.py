@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage.core import conditions
 from moorage.core import draft as drafts
-from moorage.core.claims import Claim, ClaimState, Purpose
+from moorage.core.claims import Claim
 from moorage.core.demand import require_whole_pages
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict, Invalid, NotFound
@@ -20,7 +20,7 @@ from moorage.services.reservations import placing
 from moorage.services.reservations.lookup import Entry
 from moorage.services.site import Site
 from moorage.store import orders
-from moorage.store.claims import claims
+from moorage.store.claims import kept_seats
 from moorage.store.leases import LeaseRecord, ReservationRecord, leases, reservations
 from moorage.store.transactions import Reader, Writer
 from moorage.store.vms import vms
@@ -66,7 +66,7 @@ def changes_of(db: Reader, caller: Caller, entry: Entry, amendments: Mapping[str
 
 
 def give_up_unwanted(site: Site, tx: Writer, lease: LeaseRecord, change: Change) -> None:
-    seats, request = _seats(tx, change.record), change.record.request
+    seats, request = kept_seats(tx, lease.id, reservation_id=change.record.id), change.record.request
     guests = vms.find(tx, seat_id=[seat.id for seat in seats], deleted=False)
     in_use = {vm.seat_id for vm in guests}
     # Copies that keep together or apart are best placed all at once.
@@ -92,7 +92,7 @@ def take_missing(site: Site, tx: Writer, lease: LeaseRecord, changes: Sequence[C
     if not changes:
         return
     draft = Draft(tx.fleet, site.terms(tx))
-    held = {change.record.id: _seats(tx, change.record) for change in changes}
+    held = {change.record.id: kept_seats(tx, lease.id, reservation_id=change.record.id) for change in changes}
     for change in changes:
         draft = _with_least(site, draft, lease, change.record, held[change.record.id])
     for change in changes:
@@ -124,16 +124,6 @@ def _amend(order: Order, amendment: Amendment) -> Order:
     if new.least > new.most:
         raise Invalid("reservation.range", f"min, {new.least}, is above max, {new.most}.", "Change both.")
     return new
-
-
-def _seats(db: Reader, record: ReservationRecord) -> list[Claim]:
-    return claims.find(
-        db,
-        lease_id=record.lease_id,
-        reservation_id=record.id,
-        purpose=Purpose.LEASE,
-        state=(ClaimState.BOOKED, ClaimState.HELD),
-    )
 
 
 def _suits(db: Reader, seat: Claim, change: Change) -> bool:

@@ -51,9 +51,7 @@ def update(site: Site, tx: Writer, caller: Caller, lease_id: str, wish: LeaseUpd
     entry = lookup.find_entry(tx, caller, lease_id)
     lease = entry.lease
     if wish.name and wish.name != lease.name:
-        lease = replace(lease, name=wish.name, updated_at=tx.now)
-        leases.save(tx, lease)
-        journal.about_lease(tx, lease, "renamed", f"is the new name of {entry.lease.name}")
+        lease = lease_changes.rename(tx, lease, wish.name)
     changes = amending.changes_of(tx, caller, entry, wish.amendments())
     if changes or wish.before_end_date is not None:
         lease_changes.require_open(lease, tx.now)

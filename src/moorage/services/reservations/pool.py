@@ -52,7 +52,7 @@ def add_host(site: Site, caller: Caller, name: str, extras: Extras) -> Member:
     caller.require_admin("add a host to the pool")
     with site.store.write(caller.name) as tx:
         host = find_host(tx.fleet, name)
-        if enrolments.first(tx, host_id=host.id) and _in_pool(host):
+        if enrolments.first(tx, host_id=host.id) and in_pool(host):
             raise Conflict(
                 "host.in_pool",
                 f"{host.name} is in the pool already.",
@@ -85,7 +85,7 @@ def member(db: Reader, caller: Caller, host_id: str) -> Member:
 
 def enrol(site: Site, tx: Writer, host: Host, extras: Extras) -> None:
     """Hosts usually join as reservable. Such a one keeps its mode, and only gets the extras."""
-    if _in_pool(host):
+    if in_pool(host):
         set_extras(site, tx, host, extras)
         return
     if guests := [c for c in host.claims if c.occupies and c.purpose in (Purpose.VM, Purpose.ALLOCATION)]:
@@ -155,17 +155,17 @@ def set_private(site: Site, caller: Caller, name: str, private: bool) -> Instant
         return tx.now
 
 
-def _in_pool(host: Host) -> bool:
+def in_pool(host: Host) -> bool:
     return host.mode.allows(open_ended=False)
 
 
 def _pool(db: Reader) -> list[Host]:
-    return [host for _, host in sorted(db.fleet.items()) if _in_pool(host)]
+    return [host for _, host in sorted(db.fleet.items()) if in_pool(host)]
 
 
 def _find(db: Reader, host_id: str) -> Host:
     host = db.fleet.get(int(host_id)) if host_id.isdecimal() and len(host_id) < 10 else None
-    if host is None or not _in_pool(host):
+    if host is None or not in_pool(host):
         raise _absent(host_id)
     return host
 

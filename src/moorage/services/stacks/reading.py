@@ -11,7 +11,7 @@ from moorage.core.hot.values import MASK
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.services.stacks import live
-from moorage.store.identity import projects
+from moorage.store.identity import project_names
 from moorage.store.stacks import Resource, StackRecord, stack_events, stacks
 from moorage.store.stacks import StackEvent as StackEvent
 from moorage.store.transactions import Reader
@@ -107,7 +107,7 @@ def _masked(entries: Mapping[str, Any], hidden: set[str]) -> dict[str, Any]:
 
 
 def _summaries(db: Reader, found: Sequence[StackRecord]) -> list[wire.StackSummary]:
-    names = {project.id: project.name for project in projects.find(db)}
+    names = project_names(db)
     return [
         wire.StackSummary(
             id=stack.id,

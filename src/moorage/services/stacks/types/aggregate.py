@@ -71,7 +71,7 @@ def _existing(db: Reader, physical_id: str) -> Aggregate:
 
 
 def _names(db: Reader, host_ids: tuple[int, ...]) -> list[str]:
-    return sorted(db.fleet[host_id].name for host_id in host_ids if host_id in db.fleet)
+    return sorted(aggregates.host_names(db, host_ids))
 
 
 def _put(run: Run, old: Aggregate, wanted: AggregateProperties) -> None:

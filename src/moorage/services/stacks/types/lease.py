@@ -10,6 +10,7 @@ from moorage.services.access import THE_SERVICE, Caller
 from moorage.services.leases import find_lease
 from moorage.services.reservations import leasing, lookup, views
 from moorage.services.stacks.resource_type import Properties, ResourceType, Run, State, Text
+from moorage.store.leases import OPEN
 from moorage.store.stacks import Resource
 from moorage.store.transactions import Reader
 from moorage.wire import reservation_dates as dates
@@ -69,7 +70,7 @@ class Lease(ResourceType[LeaseProperties]):
         """Only when reservations come or go, or one that has ended is wanted again."""
         entry = lookup.find_entry(run.tx, run.caller, resource.physical_id)
         kinds = [each["resource_type"] for each in wanted["reservations"]]
-        over = entry.lease.state not in lookup.OPEN and changed != {"name"}
+        over = entry.lease.state not in OPEN and changed != {"name"}
         return over or kinds != [part.order.kind for part in entry.parts]
 
     def find(self, db: Reader, caller: Caller, typed: str) -> str:

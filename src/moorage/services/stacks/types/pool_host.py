@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from moorage.core.host import Host
 from moorage.services.access import Caller
 from moorage.services.hosts import find_host
 from moorage.services.reservations import pool, views
@@ -37,14 +36,14 @@ class PoolHost(ResourceType[HostProperties]):
         return given.model_copy(update={"name": find_host(run.tx.fleet, given.name).name})
 
     def is_there_already(self, run: Run, wanted: HostProperties) -> bool:
-        return _takes_leases(find_host(run.tx.fleet, wanted.name))
+        return pool.in_pool(find_host(run.tx.fleet, wanted.name))
 
     def find(self, db: Reader, caller: Caller, typed: str) -> str:
         return typed if typed in map(str, db.fleet) else str(find_host(db.fleet, typed).id)
 
     def live(self, db: Reader, physical_id: str, applied: State) -> State | None:
         host = db.fleet.get(int(physical_id))
-        if host is None or not _takes_leases(host):
+        if host is None or not pool.in_pool(host):
             return None
         own = applied.get("extra_capability", ())
         return {"extra_capability": {key: value for key, value in host.properties.items() if key in own}}
@@ -55,9 +54,7 @@ class PoolHost(ResourceType[HostProperties]):
 
     def create(self, run: Run, wanted: HostProperties) -> str:
         host = find_host(run.tx.fleet, wanted.name)
-        (pool.set_extras if _takes_leases(host) else pool.enrol)(
-            run.site, run.tx, host, wanted.extra_capability
-        )
+        pool.enrol(run.site, run.tx, host, wanted.extra_capability)
         return str(host.id)
 
     def update(self, run: Run, resource: Resource, wanted: HostProperties, changed: set[str]) -> None:
@@ -67,10 +64,6 @@ class PoolHost(ResourceType[HostProperties]):
         if not resource.found:
             pool.withdraw(run.site, run.tx, run.tx.fleet[int(resource.physical_id)])
         _set_extras(run, resource, {})
-
-
-def _takes_leases(host: Host) -> bool:
-    return host.mode.allows(open_ended=False)
 
 
 def _set_extras(run: Run, resource: Resource, extras: dict[str, str]) -> None:
