@@ -125,3 +125,14 @@ def test_a_nova_conf_that_only_sets_the_switch_spares_the_rules(lab):
     assert apply(lab, switch)["changes"] == []
     apply(lab, switch, delete=True)
     assert site() == [{"deviceSpec": GPUS}]
+
+
+def test_a_removed_host_no_longer_counts_as_a_filters_match(lab):
+    lab.add_host("stays")
+    lab.add_host("goes", rack="r1")
+    profile = native("Profile", "a", where="rack=r1")
+    assert apply(lab, profile)["warnings"] == []
+    lab.delete("/hosts/goes")
+    assert apply(lab, profile)["warnings"] == [
+        "1.yaml:3: the filter of profile 'a' matches no host by its own or discovered properties"
+    ]

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from moorage.core.flavors import Flavor
+from moorage.services import flavor_edits
+from moorage.services.access import THE_SERVICE
 from moorage.wire.manifests import Plan
 from tests.support.lab import Refused, at
 from tests.support.manifests import apply, changes, native, plan, problems, state
@@ -233,3 +236,11 @@ def test_each_kind_has_a_schema_that_names_its_fields(lab):
     fields = ["gpus", "cores", "hosts", "gpuHours", "period", "maxLength", "horizon"]
     assert list(schema["$defs"]["QuotaSpec"]["properties"]) == fields
     assert {"$ref": "#/$defs/QuotaDocument"} in lab.get("/declarations/schema")["oneOf"]
+
+
+def test_deleting_a_flavor_spares_one_whose_id_is_that_name(lab):
+    flavor_edits.create_flavor(lab.site, THE_SERVICE, Flavor("4", "m1.large", 4, 8192))
+    declared = native("Flavor", "4", vcpus=4, memory="4G")
+    apply(lab, declared)
+    assert changes(apply(lab, declared, delete=True)) == [("delete", "Flavor", "4")]
+    assert lab.get("/flavors/m1.large")["id"] == "4"

@@ -37,7 +37,6 @@ class Plan:
 
 def book(site: Site, caller: Caller, booking: Booking) -> Lease:
     caller.require_member("book")
-    offers.require_something(booking)
     with site.store.read() as db:  # A search may be slow, so it takes no lock.
         plan = plan_booking(Asking(site, db, caller, booking))
     if plan:
@@ -67,6 +66,7 @@ def _add_vms(site: Site, tx: Writer, caller: Caller, booking: Booking, plan: Pla
 
 def plan_booking(asking: Asking) -> Plan | None:
     site, db, booking = asking.site, asking.db, asking.booking
+    offers.require_something(booking)
     project = find_project(db, asking.caller, booking.project)
     window = next(asking.windows(), None) if booking.start == "earliest" else asking.window
     if window is None:

@@ -15,6 +15,7 @@ from moorage.services.hosts import detail, find_host
 from moorage.services.site import Site
 from moorage.store.aggregates import members
 from moorage.store.hosts import hosts, outages
+from moorage.store.profiles import standings
 from moorage.store.transactions import Writer
 from moorage.store.vms import Sighting, vms
 from moorage.wire import hosts as wire
@@ -117,6 +118,7 @@ def remove_host(site: Site, caller: Caller, name: str) -> None:
         ledger.commit(tx, [released(claim, tx.now) for claim in host.claims])
         outages.delete(tx, host_id=host.id)
         members.delete(tx, host_id=host.id)
+        standings.delete(tx, host_id=host.id)
         hosts.update(tx, [host.id], removed=True, credential_hash=None)
         tx.touch(host.id)
         tx.record("host.removed", host.name, f"Host {host.name} was removed.")

@@ -57,7 +57,9 @@ def _put(work: Work, declared: Declaration[FlavorSpec]) -> None:
 
 
 def _remove(work: Work, declared: Declaration[FlavorSpec]) -> None:
-    flavors.remove(work.tx, flavors.find_flavor(work.tx, work.caller, declared.name))
+    """By its name alone: another's id may be the same word."""
+    by_name = {flavor.name: flavor for flavor in flavors.visible(work.tx, work.caller)}
+    flavors.remove(work.tx, by_name[declared.name])
 
 
 def _report(work: Work) -> None:
