@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from moorage.api.context import PAGE, After, Limit, TheCaller, TheSite
 from moorage.api.idempotency import idempotent
-from moorage.services import booking, lease_changes, leases, offers, sharing
+from moorage.services import booking, lease_changes, leases, offers, sharing, swaps
 from moorage.wire import leases as wire
 
 router = APIRouter(tags=["leases"])
@@ -51,7 +51,7 @@ def release_lease(site: TheSite, caller: TheCaller, lease: str) -> wire.Lease:
 @idempotent
 def swap_host(site: TheSite, caller: TheCaller, lease: str, swap: wire.Swap) -> wire.Lease:
     """Give up a failed host for one that is free for the rest of the lease."""
-    return lease_changes.swap_host(site, caller, lease, swap)
+    return swaps.swap_host(site, caller, lease, swap)
 
 
 @router.post("/leases/{lease}/share")

@@ -1,4 +1,4 @@
-"""Extending, shortening, moving and releasing a lease, and swapping a failed host out of one."""
+"""Renaming, extending, shortening, moving and releasing a lease."""
 
 import shlex
 from bisect import bisect_left
@@ -10,12 +10,10 @@ from moorage.core.claims import Claim, ClaimState, Purpose
 from moorage.core.clock import Instant, Window, iso, length_text
 from moorage.core.draft import Draft
 from moorage.core.errors import Conflict, Invalid
-from moorage.core.host import Fleet
 from moorage.core.lifecycle import grace_s, released
 from moorage.core.quota import Allowance, Excess, Use
 from moorage.core.rationing import RationedSearch
 from moorage.core.refusal import explain
-from moorage.core.request import Request
 from moorage.core.search import Search, last_moments
 from moorage.core.words import listed
 from moorage.services import (
@@ -28,17 +26,14 @@ from moorage.services import (
     quotas,
     repairs,
     resuming,
-    setups,
     wishes,
 )
 from moorage.services.access import Caller
-from moorage.services.hosts import find_host
 from moorage.services.leases import find_lease, view
 from moorage.services.site import Site
-from moorage.store.claims import claims, kept_seats
+from moorage.store.claims import kept_seats
 from moorage.store.leases import OPEN, LeaseRecord, LeaseState, leases
 from moorage.store.transactions import Reader, Writer
-from moorage.store.vms import VmRecord, vms
 from moorage.wire import leases as wire
 
 
@@ -229,13 +224,14 @@ def release(site: Site, tx: Writer, lease: LeaseRecord, predicate: str) -> None:
 
 def give_up(site: Site, tx: Writer, seat: Claim, grace: int) -> None:
     """Guests in the seat have `grace` seconds to shut down. Without any, the hardware is free at once."""
-    changed = _given_up(site, tx, seat, grace)
+    changed = given_up(site, tx, seat, grace)
     ledger.commit(tx, changed)
     guests.follow(tx, changed)
     lifecycle.advance_host(site, tx, seat.host_id)
 
 
-def _given_up(site: Site, db: Reader, seat: Claim, grace: int) -> list[Claim]:
+def given_up(site: Site, db: Reader, seat: Claim, grace: int) -> list[Claim]:
+    """The seat and the claims that follow it, as `give_up` would write them."""
     if seat.state is ClaimState.RELEASED:
         return [seat]
     host = db.fleet[seat.host_id]
@@ -244,94 +240,6 @@ def _given_up(site: Site, db: Reader, seat: Claim, grace: int) -> list[Claim]:
     window = Window(seat.start, max(seat.start, min(seat.end, db.now + grace)))
     family = drafts.with_window(host, seat, window, site.terms(db))
     return [c if c.purpose is Purpose.DISK else replace(c, state=ClaimState.RELEASING) for c in family]
-
-
-def swap_host(site: Site, caller: Caller, name: str, swap: wire.Swap) -> wire.Lease:
-    """Give up a failed host for one that is free for the rest of the lease. Its VMs start afresh there."""
-    caller.require_member("change a lease")
-    with site.store.write(caller.name) as tx:
-        lease = find_lease(tx, caller, name)
-        require_open(lease, tx.now)
-        host = find_host(tx.fleet, swap.host)
-        failed = [
-            s for s in claims.find(tx, lease_id=lease.id, purpose=Purpose.LEASE, host_id=host.id) if s.trouble
-        ]
-        if not failed:
-            raise Conflict(
-                "lease.nothing_to_swap",
-                f"Lease {lease.name} has no degraded part on {host.name}.",
-                f"`moorage lease show {shlex.quote(lease.name)}` shows which parts are.",
-            )
-        for seat in failed:
-            target = _replace_seat(site, tx, lease, seat)
-            journal.about_lease(
-                tx, lease, "swapped", f"gave up {host.name} for {target}", source=host.name, target=target
-            )
-        return view(tx, lease.id)
-
-
-def _replace_seat(site: Site, tx: Writer, lease: LeaseRecord, old: Claim) -> str:
-    assert old.promise is not None, "every seat of a lease keeps what it was promised"
-    if old.promise.has_disk:
-        raise Conflict(
-            "lease.holds_disk",
-            f"Lease {lease.name} resumes a VM, whose disk is on that host alone.",
-            "Wait for the host, or release the lease and book with --image.",
-        )
-    guests_there = vms.find(tx, seat_id=old.id, deleted=False)
-    window = lease.window.from_(tx.now)
-    request, elsewhere = _refuge(site, tx, lease, old, replace(old.promise, on=()))
-    seat = booking.blank_seat(site, lease, old.reservation_id, window)
-    allowance = quotas.allowance_of(tx, lease.project_id)
-    if allowance:  # The swap ends the old seat, and leaves the lease's length as it is.
-        limits = replace(allowance.quota, max_length_s=None, horizon_s=None)
-        allowance = replace(allowance.without({old.id}), quota=limits)
-    draft = drafts.book(Draft(elsewhere, site.terms(tx)), request, [seat], allowance)
-    if draft is None:
-        raise offers.refused(request, explain(elsewhere, request, window, site.terms(tx), quoted=False), [])
-
-    # In one write, so that the quota weighs the new host against the old one.
-    left = _given_up(site, tx, replace(old, trouble=None), grace=0)
-    both = replace(draft, claims={**{claim.id: claim for claim in left}, **draft.claims})
-    ledger.commit_draft(tx, both, "that made room for another booking")
-    guests.follow(tx, left)
-    lifecycle.advance_host(site, tx, old.host_id)
-    if request.runs_vm and guests_there:
-        vm = guests_there[0]
-        fresh = VmRecord(
-            site.new_id(), vm.name, vm.project_id, vm.user_id, vm.image_id, lease.id, seat.id, tx.now
-        )
-        vms.add(tx, replace(fresh, shape=old.promise.shape))
-        setups.give(tx, [fresh.id], setups.setup_of(tx, vm.id))
-    host_id = draft.claims[seat.id].host_id
-    lifecycle.advance_host(site, tx, host_id)
-    return tx.fleet[host_id].name
-
-
-def _refuge(
-    site: Site, db: Reader, lease: LeaseRecord, old: Claim, request: Request
-) -> tuple[Request, Fleet]:
-    """What replaces a seat, and the hosts where it may: copies that keep together or apart still do."""
-    copies = [
-        s for s in kept_seats(db, lease.id) if s.reservation_id == old.reservation_id and s.id != old.id
-    ]
-    homes = {seat.host_id for seat in copies} - {old.host_id}
-    barred = {old.host_id, *(homes if request.affinity is False else ())}
-    fleet = {host_id: host for host_id, host in db.fleet.items() if host_id not in barred}
-    if not (request.affinity and copies):
-        return request, fleet
-    if homes:
-        return replace(request, on=(fleet[min(homes)].name,)), fleet
-    if not all(seat.trouble for seat in copies):
-        raise Conflict(
-            "lease.affinity",
-            f"The copies of lease {lease.name} keep to one host, and some of them are whole where they are.",
-            "Change the reservation's affinity, or wait for the host.",
-        )
-    together, window = replace(request, count=len(copies) + 1), lease.window.from_(db.now)
-    for spot in Search(fleet, together, site.terms(db)).spots(window):
-        return replace(request, on=(spot.host.name,)), fleet
-    raise offers.refused(together, explain(fleet, together, window, site.terms(db), quoted=False), [])
 
 
 def require_open(lease: LeaseRecord, now: Instant) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Literal
 
-from moorage.core import goals, rollout
+from moorage.core import goals
 from moorage.core.errors import Invalid, not_found
 from moorage.core.host import Fleet, Host
-from moorage.core.profiles import Catalog, Declaration, Part, Problem, Profile, merged
+from moorage.core.profiles import Catalog, Declaration, Problem, Profile, merged
 from moorage.core.rollout import Stage, Standing
 from moorage.core.words import listed
-from moorage.services import device_policy, journal, repairs, sync, tuning
+from moorage.services import device_policy, host_plans, journal, repairs, tuning
 from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store.hosts import HostRecord, hosts
@@ -111,7 +111,10 @@ def settle(site: Site, tx: Writer, before: Fleet) -> list[wire.HostPlan]:
     moves = {host_id: repairs.repair(site, tx, host_id) for host_id in sorted(busy)}
     _start_rollout(site, tx, catalog, sorted(changed), moves)
     states = tuning.states_of(tx, changed)
-    return [_plan(tx, records[host_id], states[host_id], moves.get(host_id, ())) for host_id in changed]
+    return [
+        host_plans.plan_of(tx, records[host_id], states[host_id], moves.get(host_id, ()))
+        for host_id in changed
+    ]
 
 
 def _start_rollout(
@@ -193,49 +196,6 @@ def _misfits(db: Reader, catalog: Catalog, changed: Sequence[Standing]) -> Itera
     for (kind, name, code, message, hint), names in found.items():
         subject = f"Host {name}" if kind == "host" else f"Profile {name} does not fit {listed(names)}"
         yield Problem(kind, name, code, f"{subject}: {message}.", hint)
-
-
-def _plan(
-    db: Reader, before: HostRecord, state: tuning.State, affected: Sequence[repairs.Affected]
-) -> wire.HostPlan:
-    host = sync.as_used(db, db.fleet[before.id])
-    status = sync.describe(db, host, state.record, state.standing)
-    untouched = status.stage in (Stage.READ_ONLY, Stage.HELD)
-    wanted = before.division if untouched else sync.wanted_division(host, state.record, state.standing)
-    moved = [wire.Move(lease=sync.name_of(db, a.claim), to=a.moved_to) for a in affected if a.moved_to]
-    verdict, summary = _verdict(status, moved, down=host.down)
-    old, new = (goals.divided(host.inventory, division).cpus for division in (before.division, wanted))
-    differences = rollout.differences(host.inventory, before.division, wanted)
-    return wire.HostPlan(
-        host=host.name,
-        profiles=status.profiles,
-        before={use.value: cpus for use, cpus in old.items()},
-        after={use.value: cpus for use, cpus in new.items()},
-        pages=[str(difference) for difference in differences if difference.part is Part.MEMORY],
-        verdict=verdict,
-        moved=moved,
-        waits_for=status.leases,
-        until=status.until,
-        kernel_arguments=status.kernel_arguments,
-        summary=summary,
-    )
-
-
-def _verdict(status: wire.Sync, moved: Sequence[wire.Move], *, down: bool) -> tuple[wire.Verdict, str]:
-    stopped: dict[Stage, wire.Verdict] = {
-        Stage.WAITING: "waits",
-        Stage.READ_ONLY: "read_only",
-        Stage.HELD: "held",
-    }
-    if status.stage in stopped:
-        return stopped[status.stage], status.summary
-    if status.kernel_arguments:
-        return "needs_reboot", f"Needs a reboot with the kernel arguments {' '.join(status.kernel_arguments)}"
-    later = down and status.stage is Stage.QUEUED
-    if moved:
-        moves = listed([f"{move.lease} to {move.to}" for move in moved])
-        return "applies_after_moves", f"Applies after moving {moves}{', once the host is back' * later}."
-    return "applies_now", status.summary if later else "Applies now."
 
 
 def matching_nothing(db: Reader) -> list[Profile]:
