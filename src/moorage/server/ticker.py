@@ -11,7 +11,9 @@ from moorage.core.errors import Unavailable
 from moorage.services.site import Site
 
 LEAST_PAUSE_S = 0.02
-"""A burst of writes is answered by one tick, and a step that keeps failing cannot spin."""
+"""So that a step that keeps failing cannot spin."""
+BURST_S = 0.2
+"""Writes wake a controller no oftener than this. What is due at a known time does not wait for it."""
 
 log = structlog.get_logger()
 
@@ -60,5 +62,6 @@ def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threa
         except Exception:
             site.meters.controller_failures.inc()
             log.exception("controller.failed", controller=controller.name)
-        if not stop.wait(LEAST_PAUSE_S) and alarm.wait(pause - LEAST_PAUSE_S):
+        deaf_s = max(LEAST_PAUSE_S, min(pause, BURST_S))
+        if not stop.wait(deaf_s) and alarm.wait(pause - deaf_s):
             alarm.clear()

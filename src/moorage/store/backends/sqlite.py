@@ -23,6 +23,7 @@ class Sqlite(Backend):
             connect_args={"isolation_level": None, "timeout": _PATIENCE_S},
             pool_size=16,
             max_overflow=-1,
+            pool_use_lifo=True,  # A connection drops its cache of pages when another one has written.
             hide_parameters=True,
         )
         sa.event.listen(engine, "connect", _configure)
