@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import threading
 
 import httpx2
@@ -43,6 +44,18 @@ def test_from_a_live_service_to_a_new_folder(tmp_path):
             assert "running (adopted)" in again.text("vm list")
             assert "Adopted after a restore: new." in again.text("doctor")
             assert again.json("vm keep new")["adopted"] is False
+
+
+@pytest.mark.database("sqlite")
+@pytest.mark.skipif(os.geteuid() != 0, reason="giving a folder to another user needs root")
+def test_what_root_restores_belongs_to_the_owner_of_the_folder(lab, tmp_path):
+    file, data, owner = back_up(lab), tmp_path / "theirs", 4321
+    data.mkdir()
+    os.chown(data, owner, -1)
+    for _ in range(2):  # The second has a database to keep.
+        cli(["restore", file, "--data", data])
+    assert list(data.glob("backups/before-restore-*"))
+    assert {path.stat().st_uid for path in data.rglob("*")} == {owner}
 
 
 @pytest.mark.database("sqlite", "postgresql")

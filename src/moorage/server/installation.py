@@ -65,7 +65,7 @@ def restore(settings: Settings, file: Path, clock: Clock | None = None) -> Resto
     with file.open("rb") as source:
         header = overhaul.check(source, str(file))
         settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with occupying(settings):
+        with occupying(settings), _handing_over(settings):
             shelf = Shelf(settings.data / SHELF, int((clock or time.time)()))
             then = partial(backups.begin_epoch, made_at=header.made_at)
             kept = overhaul.restore(settings.database_url, source, str(file), shelf, SYSTEM, then)
@@ -83,6 +83,23 @@ def move(settings: Settings, target_url: str) -> dict[str, int]:
         )
     with occupying(settings):
         return overhaul.move(settings.database_url, target_url)
+
+
+@contextmanager
+def _handing_over(settings: Settings) -> Iterator[None]:
+    """What root writes goes to the folder's owner, or a service that runs as that user could not open it."""
+    try:
+        yield
+    finally:
+        if os.geteuid() == 0 and (owner := settings.data.stat().st_uid):
+            for file in settings.data.glob(f"{settings.sqlite_file.name}*"):
+                os.lchown(file, owner, -1)
+            # By descriptor, so that no link of the owner's leads root out of the folder.
+            if (shelf := settings.data / SHELF).is_dir():
+                for _, _, names, folder in os.fwalk(shelf):
+                    os.fchown(folder, owner, -1)
+                    for name in names:
+                        os.chown(name, owner, -1, dir_fd=folder, follow_symlinks=False)
 
 
 def _renew_admin_env(site: Site, shelf: Shelf) -> bool:
