@@ -4,29 +4,47 @@ import json
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from benchmarks import estate
 from benchmarks.crowd import Crowd, polling
-from benchmarks.harness import Server, Table, in_ms, require
+from benchmarks.harness import Server, Table, Wrong, in_ms, require
 from moorage.core.clock import DAY, HOUR, iso
 from moorage.wire.agent import POLL_SECONDS
 
 ACTIVE_WITHIN_S = 5
 OFFLINE_AFTER_S = 30
 PATIENCE_S = 300
-REHEARSALS = 10
+REHEARSALS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Wave:
+    """Leases that start together."""
+
+    start: int
+    image: str | None
+    leases: dict[int, str]
+    """Their ids by host, in the order in which they were booked."""
 
 
 def run(table: Table, server: Server, agents: int, leases: int, steady_s: float) -> None:
-    """`server` serves an estate. Its first hosts get the agents."""
+    """`server` serves an estate. Its first hosts get the agents, once all is booked."""
     server.call("PUT", "/v1/images/tiny", "x" * 4094)  # With its quotes, a raw disk of eight sectors.
-    idle_cpu_s, before_mib = busy_share(server, steady_s / 2), _resident_mib(server)
-    host_ids = range(1, agents + 1)
+    host_ids, roomy = range(1, agents + 1), _with_room(server, agents)
+    # By then both waves are booked, and the agents have come and been measured.
+    start = int(time.time() + 2 * leases * _rehearse(server, roomy) + 3.5 * steady_s) + 3
+    waves = [
+        _book_wave(server, roomy, leases, start, None),
+        _book_wave(server, roomy, leases, start + int(2 * steady_s) + 2, "tiny"),
+    ]
+    idle_cpu_s, before_mib = busy_share(server, steady_s / 4), _resident_mib(server)
     with polling(server.url, host_ids, spread_s=min(POLL_SECONDS, steady_s)) as crowd:
         _until(lambda: crowd.all_told(host_ids, 0), "every agent to report")
         each_s = (busy_share(server, steady_s) - idle_cpu_s) / agents
@@ -39,8 +57,8 @@ def run(table: Table, server: Server, agents: int, leases: int, steady_s: float)
         table.check(
             "So for 10,000 agents", f"{10_000 * each_s:.0%} of a core, {10_000 * each_kib / 1024:.0f} MiB"
         )
-        for image in (None, "tiny"):
-            _rush(table, server, crowd, _with_room(server, agents, leases), image)
+        for wave in waves:
+            _rush(table, server, crowd, wave)
         silence_s = crowd.longest_silence_s
     table.check(
         "The longest that an agent went unheard",
@@ -57,8 +75,9 @@ def busy_share(server: Server, seconds: float) -> float:
     return (server.cpu_s() - before) / seconds
 
 
-def _rush(table: Table, server: Server, crowd: Crowd, host_ids: Sequence[int], image: str | None) -> None:
-    start, booked = _book_together(server, host_ids, image)
+def _rush(table: Table, server: Server, crowd: Crowd, wave: Wave) -> None:
+    start, image, host_ids, booked = wave.start, wave.image, list(wave.leases), list(wave.leases.values())
+    require(time.time() < start, "The leases started before they could be watched. Use a quieter machine.")
     time.sleep(max(0, start - 1 - time.time()))
     with _booking_meanwhile(server, f"beside-{image}") as waits:
         cpu_s = server.cpu_s()
@@ -76,23 +95,25 @@ def _rush(table: Table, server: Server, crowd: Crowd, host_ids: Sequence[int], i
     table.check("Bookings meanwhile", f"all {len(waits)} answered, the slowest in {max(waits):.1f} s")
 
 
-def _book_together(server: Server, host_ids: Sequence[int], image: str | None) -> tuple[int, list[str]]:
-    """A rehearsal tells how long booking will take, and so how far off the start must be."""
+def _rehearse(server: Server, host_ids: Sequence[int]) -> float:
+    """The seconds to allow for each booking."""
+    began = time.time()
+    booked = _book_wave(server, host_ids, min(REHEARSALS, len(host_ids)), int(began) + 60 * DAY, "tiny")
+    return 1.25 * (time.time() - began) / len(booked.leases)
 
-    def book(name: str, host_id: int, start: int) -> str:
+
+def _book_wave(server: Server, host_ids: Sequence[int], wanted: int, start: int, image: str | None) -> Wave:
+    """A host that has room now may have none then, and is passed over."""
+    booked: dict[int, str] = {}
+    for host_id in host_ids:
         size = {"cores": 1, "memory_mib": 1024, "image": image, "on": [estate.name_of(host_id)]}
-        order = {"name": f"{name}-{image}-{host_id}", "start": iso(start), "length_s": HOUR // 4, **size}
-        return json.loads(server.call("POST", "/v1/leases", order))["id"]
-
-    began, some = time.time(), host_ids[:REHEARSALS]
-    for host_id in some:
-        book("rehearsal", host_id, int(began) + 60 * DAY)
-    start = int(time.time() + 1.5 * (time.time() - began) / len(some) * len(host_ids)) + 3
-    booked = [book("rush", host_id, start) for host_id in host_ids]
-    require(
-        time.time() < start, "The leases were not all booked by their start. Run it on a quieter machine."
-    )
-    return start, booked
+        order = {"name": f"rush-{start}-{host_id}", "start": iso(start), "length_s": HOUR // 4, **size}
+        reply = json.loads(server.call("POST", "/v1/leases", order, expect=(201, 409)))
+        if "error" not in reply:
+            booked[host_id] = reply["id"]
+        if len(booked) == wanted:
+            return Wave(start, image, booked)
+    raise Wrong(f"Only {len(booked)} hosts have room.")
 
 
 def _require_started(server: Server, booked: Sequence[str], *, with_vms: bool) -> None:
@@ -105,13 +126,18 @@ def _require_started(server: Server, booked: Sequence[str], *, with_vms: bool) -
         older = f"&before={page[0]['id']}"
     require(max(started[key]["id"] for key in booked) == started[booked[-1]]["id"], "One started even later.")
     if with_vms:
-        states = [
-            vm["state"] for vm in json.loads(server.call("GET", "/v1/vms")) if vm["name"].startswith("rush")
-        ]
-        require(set(states) == {"running"}, f"The VMs are {set(states)}.")
+        states = Counter(vm["state"] for vm in _every_vm(server))
+        require(states["running"] == len(booked), f"The VMs are {states}.")
 
 
-def _with_room(server: Server, agents: int, wanted: int) -> list[int]:
+def _every_vm(server: Server) -> Iterator[dict[str, str]]:
+    after = ""
+    while page := json.loads(server.call("GET", f"/v1/vms?limit=1000{after}")):
+        yield from page
+        after = f"&after={page[-1]['id']}"
+
+
+def _with_room(server: Server, agents: int) -> list[int]:
     """Hosts that have an agent, and cores to spare."""
     found = []
     for after in range(0, agents, 1000):
@@ -120,8 +146,7 @@ def _with_room(server: Server, agents: int, wanted: int) -> list[int]:
         ):
             if all(node["cores"]["free"] >= 1 for node in host["nodes"]) and host["cores"]["free"] >= 4:
                 found.append(host["id"])
-    require(len(found) >= wanted, f"Only {len(found)} hosts have room.")
-    return found[:wanted]
+    return found
 
 
 @contextmanager
