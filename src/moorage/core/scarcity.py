@@ -4,8 +4,7 @@ A claim that named a model, or took many GPUs at once, could only have gone to s
 resembles what is booked, that share of all free GPUs will be sought on those kinds alone.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import fsum
@@ -47,21 +46,12 @@ def asks_of(claims: Iterable[Claim]) -> Iterator[Ask]:
                 yield _ask(promise.shape.gpus, promise.where)
 
 
-def pressures(asks: Mapping[Ask, int], free: Mapping[Kind, int]) -> Mapping[Kind, float]:
-    """How many requests that cannot go just anywhere are to be expected for each free GPU of a kind.
+def pressure(kind: Kind, asks: Mapping[Ask, int], supply: Callable[[Ask], int]) -> float:
+    """The demand that falls on each free GPU of a kind, in a unit that serves only to compare kinds.
 
-    `asks` counts claims, and `free` has only kinds of which some are free.
+    `asks` counts claims, and `supply` the free GPUs that would serve one.
     """
-    asked = {ask: claims * ask.gpus for ask, claims in asks.items()}
-    expected_per_asked = sum(free.values()) / max(1, sum(asked.values()))
-    parts: dict[Kind, list[float]] = defaultdict(list)
-    for ask, gpus in asked.items():
-        kinds = [kind for kind in free if ask.takes(kind)]
-        if len(kinds) < len(free):
-            supply = sum(free[kind] for kind in kinds)
-            for kind in kinds:
-                parts[kind].append(gpus * expected_per_asked / supply)
-    return {kind: fsum(parts[kind]) for kind in free}
+    return fsum(claims * ask.gpus / max(1, supply(ask)) for ask, claims in asks.items() if ask.takes(kind))
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 
 from moorage.core import conditions, ranking
@@ -15,12 +15,11 @@ from moorage.core.claims import Claim
 from moorage.core.clock import FOREVER, Instant, Window
 from moorage.core.demand import Demand, disk_gib_of
 from moorage.core.host import Fleet, Host
-from moorage.core.inventory import Inventory
 from moorage.core.pools import DEDICATED, Resource, added, total
 from moorage.core.request import Request
 from moorage.core.scarcity import Kind
 from moorage.core.seating import Seat, Seating, gpu_masks, least_cost, seating_of
-from moorage.core.survey import cards_of, rooms_of, survey_of
+from moorage.core.survey import Group, cards_of, groups_of, survey_of
 
 SAMPLE_STEP = 16
 
@@ -74,10 +73,10 @@ class Search:
         # One host has no rival, so the rest of the fleet need not be looked at.
         survey = None if given and len(given) == 1 else survey_of(self._everyone, window, self.terms)
         scarcity = survey.scarcity if survey else lambda _: ranking.Scarcity()
-        rooms = survey.rooms if survey and given is None else rooms_of(given or (), window, self.terms)
+        groups = survey.groups if survey and given is None else groups_of(given or (), window, self.terms)
         sift = self._suitable if given is None else iter
         candidates = heapq.merge(
-            *(self._candidates(*each, sift, scarcity) for each in rooms.items()), key=itemgetter(0, 1)
+            *(self._candidates(group, sift, scarcity) for group in groups.values()), key=itemgetter(0, 1)
         )
         return list(islice(self._best_first(candidates, window, scarcity), count or self.request.count))
 
@@ -218,23 +217,23 @@ class Search:
                 yield Spot(host, seat, disk_gib_of(self.request, host.inventory))
                 offer(host, copies)
 
-    def _candidates(
-        self, inventory: Inventory, hosts_with: Mapping[Room, Sequence[Host]], sift: Sieve, scarcity: Gauge
-    ) -> Iterator[Candidate]:
-        """One inventory's hosts that may have a seat, in the order of the best rank that it could have."""
+    def _candidates(self, group: Group, sift: Sieve, scarcity: Gauge) -> Iterator[Candidate]:
+        """The hosts that may have a seat, in the order of the best rank that it could have."""
+        if (sample := next(sift(group.hosts), None)) is None:
+            return
+        inventory = group.inventory
         shape, mixed = self.request.shape, len(inventory.gpu_models) > 1
         takes_each_kind = shape is None or (shape.gpus and not mixed)
         scarce = scarcity(tuple(gpu_masks(inventory)) if takes_each_kind else ())
         best = (ranking.Harm(nodes=1 if shape else 0), scarce, ranking.Waste())
         yield best, -1, None
 
-        hosts = chain.from_iterable(hosts_with.values())
         if mixed and self.request.where:
             # Which of its models a filter allows can differ from one host to the next.
-            yield from ((best, host.id, host) for host in sift(sorted(hosts, key=attrgetter("id"))))
-        elif (sample := next(sift(hosts), None)) and (seating := self._seating(sample)):
+            yield from ((best, host.id, host) for host in sift(sorted(group.hosts, key=attrgetter("id"))))
+        elif seating := self._seating(sample):
             hosts_at: dict[ranking.Cost, list[Host]] = defaultdict(list)
-            for room, alike in hosts_with.items():
+            for room, alike in group.rooms.items():
                 if cost := least_cost(seating, room):
                     hosts_at[cost] += alike
             for cost in sorted(hosts_at):

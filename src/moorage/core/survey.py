@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, compress
 from operator import is_not
@@ -15,30 +15,86 @@ from moorage.core.inventory import Inventory
 from moorage.core.scarcity import Ask, Kind
 from moorage.core.seating import gpu_masks
 
-Rooms = Mapping[Inventory, Mapping[Room, Sequence[Host]]]
-"""Hosts, by what they offer and what is free of it."""
+Rooms = Mapping[Room, Sequence[Host]]
 
 _MOST_AMENDED = 32
 """Changed hosts beyond which a survey is made anew."""
 
 
+class Group:
+    """Hosts that offer the same. Their calendars are read when first needed, which a filter may spare."""
+
+    def __init__(self, inventory: Inventory, hosts: Sequence[Host], window: Window, terms: Terms) -> None:
+        self.inventory, self.hosts = inventory, hosts
+        self._when = window, terms
+        self._rooms: Rooms | None = None
+
+    @property
+    def rooms(self) -> Rooms:
+        """The hosts, by what they have free."""
+        if self._rooms is None:
+            self._rooms = _rooms_of(self.hosts, *self._when)
+        return self._rooms
+
+    @cached_property
+    def free(self) -> Mapping[Kind, int]:
+        return {
+            kind: sum(len(alike) * sum(compress(room, mask)) for room, alike in self.rooms.items())
+            for kind, mask in gpu_masks(self.inventory).items()
+        }
+
+    def amended(self, gone: Sequence[Host], come: Sequence[Host], window: Window, terms: Terms) -> "Group":
+        same_time = self._when == (window, terms)
+        if not (gone or come):
+            return self if same_time else Group(self.inventory, self.hosts, window, terms)
+        group = Group(self.inventory, [*_without(self.hosts, gone), *come], window, terms)
+        if same_time and self._rooms is not None:
+            rooms = dict(self._rooms)
+            for room, hosts in _rooms_of(gone, window, terms).items():
+                if stay := _without(rooms.pop(room), hosts):
+                    rooms[room] = stay
+            for room, hosts in _rooms_of(come, window, terms).items():
+                rooms[room] = [*rooms.get(room, ()), *hosts]
+            group._rooms = rooms
+        return group
+
+
 @dataclass(frozen=True)
 class Survey:
     hosts: Sequence[Host]
-    window: Window
-    terms: Terms
     asks: Counter[Ask]
-    rooms: Rooms
-    """Of the hosts that are in service."""
-    free: Counter[Kind]
     cards: Counter[str]
+    groups: Mapping[Inventory, Group]
+    """Of the hosts that are in service."""
+    _pressures: dict[Kind, float] = field(default_factory=dict)
+    _supplies: dict[Ask, int] = field(default_factory=dict)
 
     def scarcity(self, kinds: Sequence[Kind]) -> ranking.Scarcity:
-        return ranking.scarcity_of(kinds, self._pressures, self.cards) if kinds else ranking.Scarcity()
+        for kind in kinds:
+            if kind not in self._pressures:
+                self._pressures[kind] = scarcity.pressure(kind, self._choosy, self._supply)
+        return ranking.scarcity_of(kinds, self._pressures, self.cards)
 
     @cached_property
-    def _pressures(self) -> Mapping[Kind, float]:
-        return scarcity.pressures(self.asks, self.free)
+    def _groups_with(self) -> Mapping[Kind, Sequence[Group]]:
+        groups = defaultdict(list)
+        for inventory, group in self.groups.items():
+            for kind in gpu_masks(inventory):
+                groups[kind].append(group)
+        return groups
+
+    @cached_property
+    def _choosy(self) -> Mapping[Ask, int]:
+        """An ask that every kind would serve weighs on all alike."""
+        return {
+            ask: claims for ask, claims in self.asks.items() if not all(map(ask.takes, self._groups_with))
+        }
+
+    def _supply(self, ask: Ask) -> int:
+        if ask not in self._supplies:
+            kinds = filter(ask.takes, self._groups_with)
+            self._supplies[ask] = sum(group.free[kind] for kind in kinds for group in self._groups_with[kind])
+        return self._supplies[ask]
 
 
 _latest: list[Survey] = []
@@ -48,22 +104,17 @@ def survey_of(hosts: Sequence[Host], window: Window, terms: Terms) -> Survey:
     """The result depends on the arguments alone.
 
     One search's fleet is mostly that of the search before, so the latest survey is amended where that is
-    cheaper. Hosts are frozen: one that is the same object has not changed. No survey is ever altered.
+    cheaper. Hosts are frozen: one that is the same object has not changed. No survey's answers ever change.
     """
     survey = next((_amended(last, hosts, window, terms) for last in _latest[:]), None)
     if survey is None:
-        rooms = rooms_of(_in_service(hosts), window, terms)
-        survey = Survey(hosts, window, terms, _asks(hosts), rooms, _free(rooms), cards_of(hosts))
+        survey = Survey(hosts, _asks(hosts), cards_of(hosts), groups_of(_in_service(hosts), window, terms))
     _latest[:] = [survey]
     return survey
 
 
-def rooms_of(hosts: Iterable[Host], window: Window, terms: Terms) -> Rooms:
-    rooms: dict[Inventory, dict[Room, list[Host]]] = defaultdict(lambda: defaultdict(list))
-    start, end = window.start, window.end + terms.gap_s
-    for host in hosts:
-        rooms[host.inventory][host.calendar(terms).hardware.least(start, end)].append(host)
-    return rooms
+def groups_of(hosts: Iterable[Host], window: Window, terms: Terms) -> Mapping[Inventory, Group]:
+    return {each: Group(each, alike, window, terms) for each, alike in _by_inventory(hosts).items()}
 
 
 def cards_of(hosts: Iterable[Host]) -> Counter[str]:
@@ -80,27 +131,33 @@ def _amended(last: Survey, hosts: Sequence[Host], window: Window, terms: Terms) 
     if len(hosts) != len(last.hosts) or len(changed) > _MOST_AMENDED:
         return None
     old, new = [last.hosts[i] for i in changed], [hosts[i] for i in changed]
-    asks = last.asks + _asks(new) - _asks(old)
-    cards = last.cards + cards_of(new) - cards_of(old)
-    if (window, terms) != (last.window, last.terms):
-        rooms = rooms_of(_in_service(hosts), window, terms)
-        return Survey(hosts, window, terms, asks, rooms, _free(rooms), cards)
-    gone, come = rooms_of(_in_service(old), window, terms), rooms_of(_in_service(new), window, terms)
-    free = last.free + _free(come) - _free(gone)
-    return Survey(hosts, window, terms, asks, _swapped(last.rooms, gone, come), free, cards)
+    gone, come = _by_inventory(_in_service(old)), _by_inventory(_in_service(new))
+    groups = {each: Group(each, alike, window, terms) for each, alike in come.items()}
+    for each, group in last.groups.items():
+        if (group := group.amended(gone.get(each, ()), come.get(each, ()), window, terms)).hosts:
+            groups[each] = group
+    asks, cards = last.asks + _asks(new) - _asks(old), last.cards + cards_of(new) - cards_of(old)
+    return Survey(hosts, asks, cards, groups)
 
 
-def _swapped(rooms: Rooms, gone: Rooms, come: Rooms) -> Rooms:
-    amended = {inventory: dict(rooms.get(inventory, {})) for inventory in (*gone, *come)}
-    for inventory, hosts_with in gone.items():
-        for room, hosts in hosts_with.items():
-            ids = {host.id for host in hosts}
-            if stay := [host for host in amended[inventory].pop(room) if host.id not in ids]:
-                amended[inventory][room] = stay
-    for inventory, hosts_with in come.items():
-        for room, hosts in hosts_with.items():
-            amended[inventory][room] = [*amended[inventory].get(room, ()), *hosts]
-    return {**rooms, **amended}
+def _rooms_of(hosts: Iterable[Host], window: Window, terms: Terms) -> Rooms:
+    rooms = defaultdict(list)
+    start, end = window.start, window.end + terms.gap_s
+    for host in hosts:
+        rooms[host.calendar(terms).hardware.least(start, end)].append(host)
+    return rooms
+
+
+def _by_inventory(hosts: Iterable[Host]) -> Mapping[Inventory, Sequence[Host]]:
+    alike = defaultdict(list)
+    for host in hosts:
+        alike[host.inventory].append(host)
+    return alike
+
+
+def _without(hosts: Iterable[Host], gone: Iterable[Host]) -> list[Host]:
+    ids = {host.id for host in gone}
+    return [host for host in hosts if host.id not in ids]
 
 
 def _in_service(hosts: Iterable[Host]) -> list[Host]:
@@ -109,11 +166,3 @@ def _in_service(hosts: Iterable[Host]) -> list[Host]:
 
 def _asks(hosts: Iterable[Host]) -> Counter[Ask]:
     return Counter(chain.from_iterable(host.asks for host in hosts))
-
-
-def _free(rooms: Rooms) -> Counter[Kind]:
-    free: Counter[Kind] = Counter()
-    for inventory, hosts_with in rooms.items():
-        for kind, mask in gpu_masks(inventory).items():
-            free[kind] += sum(len(alike) * sum(compress(room, mask)) for room, alike in hosts_with.items())
-    return +free
