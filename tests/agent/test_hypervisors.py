@@ -148,3 +148,15 @@ def test_on_a_full_disk_no_guest_starts_and_no_disk_is_lost(hypervisor, monkeypa
     with pytest.raises(Conflict, match="disk is full"):
         hypervisor.start(desired_vm(boot=2, generation=1), VM.layout)
     assert (contents(hypervisor), hypervisor.survey().has_room) == (({}, {VM.id}), False)
+
+
+def test_a_disk_that_has_run_and_is_gone_is_not_made_anew(hypervisor):
+    hypervisor.start(desired_vm(generation=3), VM.layout)
+    assert hypervisor.survey().domains[VM.id].generation == 3
+    hypervisor.destroy(VM.id)
+    hypervisor.start(desired_vm(boot=2, generation=3), VM.layout, has_run=True)
+    hypervisor.destroy(VM.id)
+    hypervisor.delete(VM.id)
+    with pytest.raises(Conflict, match="disk is gone"):
+        hypervisor.start(desired_vm(boot=3, generation=3), VM.layout, has_run=True)
+    assert contents(hypervisor) == ({}, set())

@@ -151,9 +151,9 @@ def test_after_a_host_reboot_only_the_service_brings_guests_back(bench):
 def test_an_agent_killed_during_a_start_ends_up_with_one_guest(bench, started):
     real_start = bench.hypervisor.start
 
-    def die(vm, layout):
+    def die(vm, layout, has_run):
         if started:
-            real_start(vm, layout)
+            real_start(vm, layout, has_run=has_run)
         raise SystemExit
 
     bench.hypervisor.start = die
@@ -221,3 +221,40 @@ def test_when_the_record_cannot_be_saved_guests_still_stop_and_none_starts(bench
     (bench.data / "state.json.part").mkdir()
     assert bench.want(desired_vm(1, running=False), desired_vm(2)) == {ONE: ("stopped", 1), TWO: ("error", 1)}
     assert "Cannot write to" in bench.service.reports[-1].vms[1].error
+
+
+@pytest.mark.parametrize(
+    "off", [{"running": False}, {"running": False, "layout": None}], ids=["start", "resume"]
+)
+def test_a_guest_whose_disk_is_gone_fails_until_it_is_rebuilt(bench, off):
+    bench.want(desired_vm())
+    bench.want(desired_vm(**off))
+    bench.hypervisor.delete(ONE)
+    for boot in (2, 3):
+        bench.restart()
+        assert bench.want(desired_vm(boot=boot)) == {ONE: ("error", boot)}
+    (seen,) = bench.service.reports[-1].vms
+    assert "disk is gone" in seen.error
+    assert "moorage vm rebuild" in seen.error
+    assert bench.hypervisor.survey().disks == set()
+    assert bench.want(desired_vm(boot=4, generation=1)) == {ONE: ("running", 4)}
+
+
+@pytest.mark.parametrize(("started", "state"), [(False, "running"), (True, "error")])
+def test_after_a_crash_in_the_first_start_a_disk_is_missed_only_if_the_guest_ran(bench, started, state):
+    start = bench.hypervisor.start
+
+    def crash(*args, **options):
+        if started:
+            start(*args, **options)
+        raise SystemExit
+
+    bench.hypervisor.start = crash
+    with pytest.raises(SystemExit):
+        bench.want(desired_vm())
+    bench.restart()
+    if started:
+        assert bench.step() == {ONE: ("running", 1)}
+    bench.hypervisor.reboot_host()
+    bench.hypervisor.delete(ONE)
+    assert bench.step() == {ONE: (state, 1)}

@@ -22,7 +22,7 @@ def test_the_heartbeat_goes_on_and_a_guest_ends_while_a_call_hangs(tmp_path, slo
     try:
         service.want(desired_vm(1, not_after=2000))
         eventually(lambda: service.seen() == {ONE: ("running", 1)}, "the start")
-        setattr(host.hypervisor, slow, lambda *_: (entered.set(), stop.wait()))
+        setattr(host.hypervisor, slow, lambda *_, **__: (entered.set(), stop.wait()))
         other_image = BLANK.model_copy(update={"sha256": "f" * 64})
         vms = desired_vm(1, shutdown_at=1000 if slow == "shut_down" else None, not_after=2000), desired_vm(2)
         service.want(*vms, images=[other_image])
@@ -43,7 +43,7 @@ def test_a_guest_released_during_its_start_is_not_reported_gone_until_it_is(tmp_
     service, stop, go_on = ScriptedService(), threading.Event(), threading.Event()
     host = SimulatedHost("h1", PRESETS["gpu8"], tmp_path, TOKEN, http=service.http)
     start = host.hypervisor.start
-    host.hypervisor.start = lambda *arguments: (go_on.wait(), start(*arguments))
+    host.hypervisor.start = lambda *arguments, **options: (go_on.wait(), start(*arguments, **options))
     thread = threading.Thread(target=host.agent.run, args=(stop,))
     thread.start()
     try:

@@ -25,10 +25,10 @@ class WitnessedHypervisor(SimulatedHypervisor):
         self._turn = threading.Lock()
         self._testify()
 
-    def start(self, vm, layout):
+    def start(self, vm, layout, *, has_run=False):
         with self._turn:
             self._spring(vm, "before")
-            super().start(vm, layout)
+            super().start(vm, layout, has_run=has_run)
             self._testify({vm.id: [vm.name, vm.not_after]})
             self._spring(vm, "after")
 

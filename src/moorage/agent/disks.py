@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.agent import folder
+from moorage.agent.hypervisor import disk_gone
 from moorage.agent.seed import seed_disk
 from moorage.core.console import TAIL_BYTES
 from moorage.core.errors import Conflict
@@ -101,15 +102,17 @@ class Disks:
                     "Add the image to the service again.",
                 )
 
-    def prepare(self, vm: DesiredVm) -> bool:
+    def prepare(self, vm: DesiredVm, *, has_run: bool = False) -> bool:
         """Give a VM its files, and say whether its disk is new. One that exists is never written over."""
+        files = self.files(vm)
+        if has_run and not files.disk.exists():
+            raise disk_gone(vm)
         if not self.has_room():
             raise Conflict(
                 "host.disk_full",
                 f"The host's disk is full, so the VM was not started. Nothing was lost. Free some of {self._data}.",
                 "Then run `moorage vm start`.",
             )
-        files = self.files(vm)
         for path in (self._vms, self._vms / vm.id, files.disk.parent):
             _make_passable(path)
         with folder.replacing(files.seed) as file:

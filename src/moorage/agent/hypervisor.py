@@ -1,9 +1,11 @@
 """The lowest seam: what the agent needs of libvirt, and all that a simulation replaces."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self
 
+from moorage.core.errors import Conflict
 from moorage.core.layout import Layout
 from moorage.wire.agent import DesiredVm, ForeignVm, ImageFile
 
@@ -43,6 +45,8 @@ class Domain:
     """Of its first interface, if the hypervisor can tell."""
     stalled: bool = False
     """Paused, with its write still to do, because the host's disk is full."""
+    generation: int = 0
+    """Of the disk that it runs on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,16 @@ class Survey:
     spare_images: frozenset[str] = frozenset()
     """Cached, and under no disk."""
     has_room: bool = True
+
+
+def disk_gone(vm: DesiredVm) -> Conflict:
+    """Only the message reaches the VM's owner, so it holds the way out."""
+    return Conflict(
+        "vm.disk_gone",
+        "The VM's disk is gone from its host, so it was not started. "
+        f"Have an administrator put it back, or get a blank one with `moorage vm rebuild {shlex.quote(vm.name)}`.",
+        f"It was vms/{vm.id}/{vm.generation}/disk.qcow2 in the agent's data folder.",
+    )
 
 
 class Hypervisor(Protocol):
@@ -78,8 +92,11 @@ class Hypervisor(Protocol):
     def unpause(self, vm_id: str) -> None:
         """Let a stalled guest go on. Does nothing if it is off."""
 
-    def start(self, vm: DesiredVm, layout: Layout) -> None:
-        """Boot a guest, making its disk if this generation has none. A refusal leaves nothing new behind."""
+    def start(self, vm: DesiredVm, layout: Layout, *, has_run: bool = False) -> None:
+        """Boot a guest. A refusal leaves nothing new behind.
+
+        If this generation has no disk, one is made, unless it `has_run`: then `disk_gone` is raised.
+        """
 
     def shut_down(self, vm_id: str) -> None:
         """Press the power button, which the guest may ignore. Does nothing if it is off."""

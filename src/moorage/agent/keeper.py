@@ -4,7 +4,7 @@ Its lock is never held across I/O, so no slow disk, hypervisor or network can de
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -39,6 +39,8 @@ Job = Fetch | Evict | Start | Unpause | ShutDown | Destroy | Delete
 class Record:
     desired: Desired = field(default_factory=Desired)
     guests: Mapping[str, Guest] = field(default_factory=dict)
+    ran_on: Mapping[str, int] = field(default_factory=dict)
+    """The generation of the disk that each guest last ran on. It tells a lost disk from one not yet made."""
 
 
 class Keeper:
@@ -64,6 +66,7 @@ class Keeper:
         self._lock = threading.Lock()
         self._desired = self._saved.desired
         self._guests = dict(self._saved.guests)
+        self._ran_on = dict(self._saved.ran_on)
         self._survey: Survey | None = None
         self._spare_since: dict[str, float] = {}
         self._working: set[Job] = set()
@@ -94,6 +97,7 @@ class Keeper:
                 if survey:
                     busy = {_subject(job) for job in self._working | self._unseen}
                     self._guests = observe(self._guests, survey, self._desired, busy)
+                    self._note_disks(survey, busy)
                     now = self._clock()
                     self._spare_since = {
                         each: self._spare_since.get(each, now) for each in survey.spare_images
@@ -169,7 +173,7 @@ class Keeper:
     def save(self) -> None:
         with self._saving:
             with self._lock:
-                record = Record(self._desired, dict(self._guests))
+                record = Record(self._desired, dict(self._guests), dict(self._ran_on))
             if record != self._saved and not self._closed:
                 folder.save(self._file, record)
                 self._saved = record
@@ -203,6 +207,13 @@ class Keeper:
             case Reprieve(vm_id):
                 self._guests[vm_id] = replace(self._guests[vm_id], asked_to_stop_at=None)
 
+    def _note_disks(self, survey: Survey, busy: Set[str]) -> None:
+        """A guest may be running whose start the agent did not live to record."""
+        running = {vm_id: each.generation for vm_id, each in survey.domains.items() if vm_id not in busy}
+        self._ran_on = {
+            vm_id: each for vm_id, each in self._ran_on.items() if vm_id in self._guests
+        } | running
+
     def _note_end(self, vm_id: str) -> None:
         vm, guest = self._desired.vms.get(vm_id), self._guests[vm_id]
         if vm and vm.running and vm.boot == guest.boot:
@@ -219,8 +230,9 @@ class Keeper:
             case Start(vm, layout):
                 # A guest must never run without its end being on disk.
                 self.save()
-                self._hypervisor.start(vm, layout)
+                self._hypervisor.start(vm, layout, has_run=self._ran_on.get(vm.id) == vm.generation)
                 with self._lock:
+                    self._ran_on[vm.id] = vm.generation
                     self._guests[vm.id] = replace(self._guests[vm.id], state="running")
             case ShutDown(vm_id):
                 self._hypervisor.shut_down(vm_id)

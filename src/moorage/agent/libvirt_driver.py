@@ -100,7 +100,7 @@ class LibvirtHypervisor:
             for domain, found, stalled in _live(connection):
                 if (mark := found.mark) and mark.owner == self._owner:
                     address = self._address(domain, mark, found.first_mac) if found.first_mac else None
-                    domains[mark.vm_id] = Domain(mark.boot, found.holding, address, stalled)
+                    domains[mark.vm_id] = Domain(mark.boot, found.holding, address, stalled, mark.generation)
                 else:
                     cpus, devices = sorted(found.holding.cpus), sorted(found.holding.devices)
                     foreign.append(ForeignVm(name=found.name, cpus=cpus, devices=devices))
@@ -123,9 +123,9 @@ class LibvirtHypervisor:
     def console(self, vm: DesiredVm) -> str:
         return self._disks.console(vm.id, vm.generation)
 
-    def start(self, vm: DesiredVm, layout: Layout) -> None:
+    def start(self, vm: DesiredVm, layout: Layout, *, has_run: bool = False) -> None:
         xml = domain_xml(self._owner, vm, layout, self._disks.files(vm), self._platform(vm, layout))
-        new_disk = self._disks.prepare(vm)
+        new_disk = self._disks.prepare(vm, has_run=has_run)
         try:
             with self._connect() as connection:
                 connection.createXML(xml)

@@ -10,7 +10,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from moorage.agent import folder
-from moorage.agent.hypervisor import Domain, Holding, Survey
+from moorage.agent.hypervisor import Domain, Holding, Survey, disk_gone
 from moorage.agent.seed import host_name
 from moorage.core.console import TAIL_BYTES
 from moorage.core.errors import Conflict, Unavailable
@@ -28,6 +28,7 @@ class _Process:
     layout: Layout
     address: str | None = None
     stalled: bool = False
+    generation: int = 0
 
 
 @dataclass(slots=True)
@@ -105,7 +106,13 @@ class SimulatedHypervisor:
             return Survey(
                 host_boot=books.host_boot,
                 domains={
-                    vm_id: Domain(process.boot, Holding.of(process.layout), process.address, process.stalled)
+                    vm_id: Domain(
+                        process.boot,
+                        Holding.of(process.layout),
+                        process.address,
+                        process.stalled,
+                        process.generation,
+                    )
                     for vm_id, process in books.processes.items()
                 },
                 disks=frozenset(books.disks),
@@ -133,14 +140,16 @@ class SimulatedHypervisor:
             if vm_id in books.processes:
                 books.processes[vm_id] = replace(books.processes[vm_id], stalled=False)
 
-    def start(self, vm: DesiredVm, layout: Layout) -> None:
+    def start(self, vm: DesiredVm, layout: Layout, *, has_run: bool = False) -> None:
         self._connect()
         with self._changing() as books:
+            if has_run and vm.id not in books.disks:
+                raise disk_gone(vm)
             if reason := self.start_failure or next(self._objections(vm, layout), None):
                 raise _refusal(reason)
             console = (self.console(vm) + _greeting(vm, layout))[-TAIL_BYTES:]
             books.disks[vm.id] = _Disk(vm.image.sha256, vm.generation, console)
-            books.processes[vm.id] = _Process(vm.boot, layout, _address(vm))
+            books.processes[vm.id] = _Process(vm.boot, layout, _address(vm), generation=vm.generation)
 
     def shut_down(self, vm_id: str) -> None:
         self._connect()
