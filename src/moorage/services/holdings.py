@@ -26,7 +26,7 @@ def list_holdings(
         return Holdings(
             leases=leases.views(db, sorted(live[:MOST_LISTED], key=lambda lease: lease.start)),
             ended=leases.views(db, last_ended(db, caller.user_id, MOST_ENDED, **caller.scope)),
-            vms=vms.views(db, guests[:MOST_LISTED]),
+            vms=vms.views(db, vms.as_seen_by(db, caller, guests[:MOST_LISTED])),
             more_leases_after=live[-2].id if len(live) > MOST_LISTED else None,
             more_vms_after=guests[-2].id if len(guests) > MOST_LISTED else None,
         )

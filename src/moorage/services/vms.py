@@ -51,9 +51,20 @@ def find_vm(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
 def find_visible(db: Reader, caller: Caller, name_or_id: str) -> VmRecord:
     """For looking only: it may be in a lease that is shared with the caller."""
     shared = leases_shared_with(db, caller.user_id)
-    return naming.find_or_shared(
+    vm = naming.find_or_shared(
         db, caller, vms, "vm", name_or_id, is_live, {"lease_id": shared}, deleted=False
     )
+    return as_seen_by(db, caller, [vm])[0]
+
+
+def as_seen_by(db: Reader, caller: Caller, found: Sequence[VmRecord]) -> list[VmRecord]:
+    """For looking only. To an outsider a VM has no lease to come, unless that too is shared with them."""
+    theirs = [vm.next_seat_id for vm in found if vm.next_seat_id and vm.project_id != caller.project_id]
+    if caller.is_admin or not theirs:
+        return list(found)
+    shared = leases_shared_with(db, caller.user_id)
+    hidden = {seat.id for seat in claims.find(db, id=theirs) if seat.lease_id not in shared}
+    return [replace(vm, next_seat_id=None) if vm.next_seat_id in hidden else vm for vm in found]
 
 
 def add_pending(
@@ -119,7 +130,7 @@ def list_vms(site: Site, caller: Caller, lease: str | None, limit: int, after: s
             ways = [{"lease_id": lease_id}, {"next_seat_id": seat_ids, **caller.scope}]
         else:
             ways = [{**caller.scope}, {"lease_id": leases_shared_with(db, caller.user_id)}]
-        return views(db, vms.page(db, limit, after, *ways, deleted=False))
+        return views(db, as_seen_by(db, caller, vms.page(db, limit, after, *ways, deleted=False)))
 
 
 def power(site: Site, caller: Caller, name: str, action: Action) -> Vm:
