@@ -109,12 +109,21 @@ def test_a_token_and_its_id_are_an_application_credential_until_it_expires(lab, 
         ({"name": "nobody"}, "The user name or the password is wrong."),
         ({"domain": "other"}, "There is no domain 'other'."),
         ({"scope": {"project": {"name": "admin"}}}, "ada can only log in to the project vision."),
+        ({"scope": {"project": {"name": "vision", "domain": {"id": "x"}}}}, "There is no domain 'x'."),
         ({"scope": {"system": {"all": True}}}, "ada can only log in to the project vision."),
     ],
 )
-def test_a_refused_login_says_why(lab, ada, options, message):
+def test_a_refused_login_says_why_and_stores_nothing(lab, ada, options, message):
+    revision = lab.site.revision()
     error = by_password(lab.http, **options).json()["error"]
     assert (error["code"], error["message"][: len(message)]) == (401, message)
+    assert lab.site.revision() == revision
+
+
+def test_a_token_too_logs_in_only_to_its_own_project(lab, ada):
+    scopes = [{"project": {"name": name}} for name in ("vision", "admin")]
+    replies = [log_in(lab.http, "token", {"id": ada.token}, scope=scope) for scope in scopes]
+    assert [reply.status_code for reply in replies] == [201, 401]
 
 
 def test_a_disabled_user_gets_in_by_no_method(lab, ada):

@@ -1,5 +1,6 @@
 """Logging in, for the native API and for OpenStack's clients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from moorage.core.clock import DAY, HOUR, Instant, length_text
@@ -14,6 +15,9 @@ from moorage.wire import identity as wire
 LOGIN_VALID_S = 30 * DAY
 SESSION_VALID_S = 24 * HOUR
 SESSION_LEAST_LEFT_S = 12 * HOUR
+
+Admit = Callable[[Caller, str], None]
+"""Given who has logged in and their project's name, it may refuse them before a token is stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +37,12 @@ def log_in(site: Site, login: wire.Login, address: str, kind: wire.TokenKind = "
     return _issue(site, user, LOGIN_VALID_S, kind)
 
 
-def by_password(site: Site, name_or_id: str, password: str, address: str) -> Session:
+def by_password(site: Site, name_or_id: str, password: str, address: str, admit: Admit) -> Session:
     """OpenStack's clients log in for every command. So a user's logins share a token, and most write nothing."""
     user = prove(site, name_or_id, password, address)
+    with site.store.read() as db:
+        project = projects.get(db, user.project_id)
+    admit(Caller.of(user), project.name)
     shared = _session(site, site.sessions.get(user.id, ""))
     if shared and (shared.expires_at or 0) - site.store.clock() >= SESSION_LEAST_LEFT_S:
         return shared

@@ -1,5 +1,6 @@
 """Logging in, and checking and revoking tokens. A token here is a token of the native API."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Header, Request, Response
@@ -12,6 +13,7 @@ from moorage.openstack.edge import BaseUrl, TheCaller, TheSite
 from moorage.openstack.identity.catalog import catalog
 from moorage.openstack.identity.directory import DOMAIN
 from moorage.services import logins, tokens
+from moorage.services.access import Caller
 from moorage.services.logins import Session
 from moorage.services.site import Site
 from moorage.wire.base import Line
@@ -79,9 +81,7 @@ def log_in(
     site: TheSite, base: BaseUrl, request: Request, body: Annotated[bytes, Depends(edge.read_body)]
 ) -> Response:
     auth = edge.parse(_Login, body).auth
-    session = _session(site, auth.identity, request.client.host if request.client else "")
-    if isinstance(auth.scope, _Scope):
-        _require_own_project(session, auth.scope.project)
+    session = _session(site, auth, request.client.host if request.client else "")
     return _reply(site, session, auth.identity.methods[0], base, request, 201)
 
 
@@ -102,28 +102,35 @@ def show_catalog(caller: TheCaller, base: BaseUrl) -> Response:
     return edge.reply({"catalog": catalog(base, caller.project_id), "links": links})
 
 
-def _session(site: Site, identity: _Identity, address: str) -> Session:
+def _session(site: Site, auth: _Auth, address: str) -> Session:
+    identity, admit = auth.identity, partial(_require_own_project, auth)
     match identity:
         case _Identity(methods=("password",), password=_Password(user=user)):
             _require_known_domain(user)
-            return logins.by_password(site, user.id or user.name or "", user.password, address)
+            return logins.by_password(site, user.id or user.name or "", user.password, address, admit)
         case _Identity(methods=("token",), token=_Token(id=secret)):
-            return logins.by_token(site, secret)
+            session = logins.by_token(site, secret)
         case _Identity(methods=("application_credential",), application_credential=_Credential() as given):
-            return logins.by_token(site, given.secret, given.id)
-    raise Invalid(
-        "auth.method",
-        f"The method '{identity.methods[0]}' is not served, or its section is missing.",
-        "Log in by password, token or application_credential.",
-    )
+            session = logins.by_token(site, given.secret, given.id)
+        case _:
+            raise Invalid(
+                "auth.method",
+                f"The method '{identity.methods[0]}' is not served, or its section is missing.",
+                "Log in by password, token or application_credential.",
+            )
+    admit(session.caller, session.project_name)
+    return session
 
 
-def _require_own_project(session: Session, asked: _InDomain | None) -> None:
-    if asked is None or not _names(asked, session.caller.project_id, session.project_name):
+def _require_own_project(auth: _Auth, caller: Caller, project_name: str) -> None:
+    if not isinstance(auth.scope, _Scope):
+        return
+    asked = auth.scope.project
+    if asked is None or not _names(asked, caller.project_id, project_name):
         raise Unauthenticated(
             "auth.scope",
-            f"{session.caller.name} can only log in to the project {session.project_name}.",
-            f"Set OS_PROJECT_NAME={session.project_name}, and no other scope.",
+            f"{caller.name} can only log in to the project {project_name}.",
+            f"Set OS_PROJECT_NAME={project_name}, and no other scope.",
         )
     _require_known_domain(asked)
 
