@@ -9,6 +9,7 @@ from moorage.core.clock import DAY, HOUR
 from moorage.wire.agent import JoinToken
 from tests.support.backups import back_up, restore
 from tests.support.lab import Refused, at
+from tests.support.pages import Tab
 from tests.support.placement import GPU, Placement
 from tests.support.tables import tables
 
@@ -330,3 +331,15 @@ def _act(lab, dice, name):
         dice.choice(acts)()
     lab.settle()
     lab.jump_to(lab.now + dice.choice([0, 60, HOUR // 3]))
+
+
+def test_the_pages_flag_an_adopted_vm_until_it_is_kept(lab):
+    file = settled_backup(lab)
+    lab.book("late", gpus=1, cores=2, image="tiny")
+    go_back(lab, file)
+    tab, vm = Tab.of(lab), lab.vm("late")
+    pages = ("/leases", f"/leases/{vm['lease_id']}", f"/vms/{vm['id']}")
+    assert ["running adopted" in tab.text(page) for page in pages] == [True] * 3
+    assert "moorage vm keep" in tab.text(pages[-1])
+    lab.post("/vms/late/keep")
+    assert ["running adopted" in tab.text(page) for page in pages] == [False] * 3
