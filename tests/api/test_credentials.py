@@ -226,6 +226,8 @@ def test_a_removed_host_loses_its_credential_and_frees_its_name(lab):
         pytest.param({"cores": [{"cpus": [0, 1]}, {"cpus": [1, 2]}]}, id="a CPU in two cores"),
         pytest.param({"nodes": [{"id": 0, "memory_mib": 1}] * 2}, id="a node twice"),
         pytest.param({"devices": [{"address": "0000:01:00.0"}] * 2}, id="a device twice"),
+        pytest.param({"cores": [{"cpus": [0], "node": 7}]}, id="a core on an unknown node"),
+        pytest.param({"devices": [{"address": "0000:01:00.0", "node": 7}]}, id="a device on an unknown node"),
         pytest.param({"disk_gib": -1}, id="a negative size"),
     ],
 )

@@ -126,3 +126,8 @@ def test_virtual_functions_name_their_parent_and_driver():
         ("0000:81:00.0", None, None),
         ("0000:81:00.0", None, None),
     ]
+
+
+@every_file
+def test_no_real_machine_is_taken_for_an_impossible_one(name):
+    assert list(recorded(name).flaws()) == []

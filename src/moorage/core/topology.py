@@ -108,6 +108,11 @@ class Machine:
         parts.update(f"node {node.id}" for node in self.nodes)
         parts.update(f"device {device.address}" for device in self.devices)
         yield from (f"{part} more than once" for part, count in parts.items() if count > 1)
+        # No node at all is another matter: Linux runs CPUs whose node is offline.
+        known = {None, *(node.id for node in self.nodes)}
+        placed = [(f"CPU {cpu}", core.node) for core in self.cores for cpu in core.cpus]
+        placed += [(f"device {device.address}", device.node) for device in self.devices]
+        yield from (f"{part} on the unlisted NUMA node {node}" for part, node in placed if node not in known)
         pages = (min(each.size_kib, each.count) for node in self.nodes for each in node.huge_pages)
         if min(self.memory_mib, self.disk_gib or 0, *(node.memory_mib for node in self.nodes), *pages) < 0:
             yield "a negative size"
