@@ -1,10 +1,12 @@
 """What must hold after any request at all, and the tally of those after which it did not."""
 
+import json
 import traceback
 from collections import Counter
 
 from structlog.testing import capture_logs
 
+from moorage.wire.agent import Facts
 from tests.routes import native, openstack, pages
 from tests.support.fuzzing import promptly
 
@@ -62,12 +64,20 @@ class Trial:
         assert reply.status_code < 500 or reply.status_code == 501, reply.text
         if not population.was_written():
             return
-        path = reply.request.url.path
         if reply.status_code < 400:
-            # A host that reports other hardware under a running VM has really broken the ledger's rules.
-            self._live_with_it(examine=path != "/v1/agent/report")
-        elif path != "/identity/v3/auth/tokens":  # The right password opens a session, whatever the scope.
+            self._live_with_it(examine=not self._moves_a_core(reply.request))
+        else:
             assert population.read_rows() == population.rows, "A refused request changed something."
+
+    def _moves_a_core(self, request):
+        """To another of its host's nodes, or to none. That can be true, and a VM on it is then misaligned."""
+        if request.url.path != "/v1/agent/report":
+            return False
+        old = Facts.model_validate(self._population.things["facts"]).machine
+        new = Facts.model_validate(json.loads(request.read())["facts"]).machine
+        node_of = {core.cpus: core.node for core in old.cores}
+        moved_to = {core.node for core in new.cores if node_of.get(core.cpus, core.node) != core.node}
+        return bool(moved_to) and moved_to <= {None, *(node.id for node in new.nodes)}
 
     def _live_with_it(self, *, examine):
         """A value that was let in must not break the controllers, the ledger, or those who read it later."""
