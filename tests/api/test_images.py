@@ -28,6 +28,8 @@ def files(lab):
         pytest.param(qcow2(encryption=1), {}, "image.format", id="encrypted"),
         pytest.param(qcow2()[:40], {}, "image.format", id="cut off"),
         pytest.param(b"KDMV" + bytes(600), {}, "image.format", id="another format"),
+        pytest.param(b"\n<!doctype html><title>Log in</title>", {}, "image.format", id="a web page"),
+        pytest.param(b'{"error": "gone"}', {}, "image.format", id="an API's answer"),
         pytest.param(b"", {}, "image.empty", id="empty"),
         pytest.param(qcow2(), {"sha256": "0" * 64}, "image.checksum", id="wrong checksum"),
     ],

@@ -29,8 +29,6 @@ _OTHER_FORMATS = {
     b"conectix": ("in VHD format", _CONVERT),
     b"QED\x00": ("in QED format", _CONVERT),
     b"<<< ": ("in VDI format", _CONVERT),
-    b"<!DOCTYPE": ("a web page", "Check that the address leads to the image itself."),
-    b"<html": ("a web page", "Check that the address leads to the image itself."),
 }
 
 
@@ -47,6 +45,9 @@ def image_format(header: bytes, size_bytes: int) -> ImageFormat:
     for magic, (what, remedy) in _OTHER_FORMATS.items():
         if header.startswith(magic):
             raise Invalid("image.format", f"The file is {what}, and not a qcow2 or raw image.", remedy)
+    if header.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"')):
+        hint = "Check that the address leads to the image itself."
+        raise Invalid("image.format", "The file is a web page, and not a qcow2 or raw image.", hint)
     if not header.startswith(QCOW2_MAGIC):
         return ImageFormat("raw", size_bytes)
     if len(header) < _INCOMPATIBLE_FEATURES.stop:
