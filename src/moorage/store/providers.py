@@ -73,7 +73,7 @@ providers = Rows(
         sa.Column("aggregates", Json(tuple[str, ...], shared=True), nullable=False),
         sa.Column("updated_at", sa.BigInteger, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False, index=True),
-        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id")),
+        sa.Column("host_id", sa.Integer, sa.ForeignKey("hosts.id"), index=True),
         sa.Column("removed", sa.Boolean, nullable=False),
     ),
     key="uuid",
