@@ -331,6 +331,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq", name="pk_providers"),
         sa.UniqueConstraint("uuid", name="uq_providers_uuid"),
     )
+    op.create_index("ix_providers_host_id", "providers", ["host_id"])
     op.create_index("ix_providers_revision", "providers", ["revision"])
     op.create_table(
         "stack_events",
@@ -632,11 +633,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq", name="pk_vms"),
         sa.UniqueConstraint("id", name="uq_vms_id"),
     )
+    op.create_index("ix_vms_claim_id", "vms", ["claim_id"])
     op.create_index("ix_vms_host_id", "vms", ["host_id"])
     op.create_index("ix_vms_lease_id", "vms", ["lease_id"])
     op.create_index("ix_vms_name", "vms", ["name"])
     op.create_index("ix_vms_next_seat_id", "vms", ["next_seat_id"])
+    op.create_index("ix_vms_project_id", "vms", ["project_id"])
     op.create_index("ix_vms_seat_id", "vms", ["seat_id"])
+    op.create_index("ix_vms_user_id", "vms", ["user_id"])
     op.create_table(
         "ports",
         sa.Column("seq", sa.Integer(), nullable=False),
