@@ -77,9 +77,8 @@ _lease, _reservation, _claim = leases.table.c, reservations.table.c, claims.tabl
 _listing, _order = listings.table.c, orders.table.c
 _SEATS = sa.join(claims.table, leases.table)
 _IS_SEAT = _claim.purpose == Purpose.LEASE
-_GIVEN_UP = sa.and_(
-    _lease.state == LeaseState.ACTIVE, _claim.state == ClaimState.RELEASED, _claim.start < _claim.end
-)
+_TROUBLED = _claim.trouble.is_not(None)
+_GIVEN_UP = sa.and_(_claim.state == ClaimState.RELEASED, _claim.start < _claim.end)
 
 _LISTED = (
     leases.select.add_columns(sa.func.coalesce(_listing.warning_s, DEFAULT_WARNING_S))
@@ -102,7 +101,8 @@ _UNORDERED = (
 _EVENTFUL = (
     sa.select(_claim.reservation_id, _claim.trouble, _claim.end - _claim.start)
     .select_from(_SEATS)
-    .where(_IS_SEAT, sa.or_(_claim.trouble.is_not(None), _GIVEN_UP))
+    .where(_IS_SEAT, _TROUBLED | _GIVEN_UP)  # Apart, so that most seats are passed over before the join.
+    .where(_TROUBLED | (_lease.state == LeaseState.ACTIVE))
 )
 _UNSTARTED = (
     sa.select(_lease.id)

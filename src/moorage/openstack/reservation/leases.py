@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastapi import APIRouter, Response
-from msgspec import Raw, json
 
 from moorage.core.errors import MoorageError
 from moorage.openstack import edge
 from moorage.openstack.edge import Body, TheCaller, TheSite
 from moorage.openstack.idempotency import Once
+from moorage.openstack.long_lists import long_list
 from moorage.services.reservations import leasing, lookup, views
 from moorage.services.site import Site
 from moorage.wire import reservation_dates as dates
@@ -27,9 +27,7 @@ router = APIRouter(prefix="/v1/leases")
 
 @router.get("")
 def list_leases(site: TheSite, caller: TheCaller) -> Response:
-    # Each is encoded as it is made, which spares the garbage collector from walking them all.
-    encoded = [Raw(json.encode(views.lease(entry))) for entry in lookup.list_leases(site, caller)]
-    return edge.reply({"leases": encoded})
+    return long_list("leases", map(views.lease, lookup.list_leases(site, caller)))
 
 
 @router.post("")

@@ -36,14 +36,26 @@ class Part(msgspec.Struct, frozen=True, gc=False):
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """Not a dataclass: in a list of ten thousand, making and tracking those takes most of the time."""
+    """A lease's row, spread out: in a list of ten thousand, making a dataclass of each is too slow."""
 
-    lease: LeaseRecord
-    warning_s: int
     parts: list[Part]
     now: Instant
     unstarted: bool
     """It is over, and never held any hardware."""
+    id: str
+    name: str
+    project_id: str
+    user_id: str
+    start: Instant
+    end: Instant
+    created_at: Instant
+    updated_at: Instant
+    state: LeaseState
+    warning_s: int
+
+    @property
+    def lease(self) -> LeaseRecord:
+        return msgspec.convert(self, LeaseRecord, from_attributes=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,10 +132,7 @@ def _entries(db: Reader, only: orders.Only, hidden: frozenset[str]) -> list[Entr
     """Five queries, however many leases there are."""
     unstarted = orders.unstarted_leases(db, only)
     parts, listed = _parts(db, only, hidden), orders.listed_leases(db, only)
-    return [
-        Entry(LeaseRecord(*fields), warning_s, parts[fields[0]], db.now, fields[0] in unstarted)
-        for *fields, warning_s in listed
-    ]
+    return [Entry(parts[row[0]], db.now, row[0] in unstarted, *row) for row in listed]
 
 
 def _parts(db: Reader, only: orders.Only, hidden: frozenset[str]) -> dict[str, list[Part]]:

@@ -25,9 +25,8 @@ _STATUSES = {
 }
 
 
+# These are not dicts, as a long list has tens of thousands.
 class _Event(msgspec.Struct, gc=False):
-    """Not a dict, as a long list has tens of thousands."""
-
     id: str
     lease_id: str
     event_type: str
@@ -35,6 +34,53 @@ class _Event(msgspec.Struct, gc=False):
     status: str
     created_at: str
     updated_at: str
+
+
+class _Reservation(msgspec.Struct, gc=False):
+    id: str
+    lease_id: str
+    resource_id: str
+    resource_type: str
+    status: str
+    missing_resources: bool
+    resources_changed: bool
+    created_at: str
+    updated_at: str
+    resource_properties: str
+
+
+class _OfHosts(_Reservation):
+    hypervisor_properties: str
+    min: int
+    max: int
+    before_end: str
+
+
+class _OfInstances(_Reservation):
+    vcpus: int
+    memory_mb: int
+    disk_gb: int
+    amount: int
+    affinity: bool | None
+    flavor_id: str
+    aggregate_id: None = None
+    server_group_id: None = None
+
+
+class Lease(msgspec.Struct, gc=False):
+    id: str
+    name: str
+    user_id: str
+    project_id: str
+    start_date: str
+    end_date: str
+    status: str
+    degraded: bool
+    trust_id: None
+    created_at: str
+    updated_at: str
+    reservations: list[_Reservation]
+    events: tuple[_Event, ...]
 
 
 def host(member: Member) -> dict[str, object]:
@@ -59,29 +105,30 @@ def host(member: Member) -> dict[str, object]:
     }
 
 
-def lease(entry: Entry) -> dict[str, object]:
-    record, stage = entry.lease, _stage(entry)
+def lease(entry: Entry) -> Lease:
+    key, stage = entry.id, _stage(entry)
     status, of_parts, of_start, of_end = _STATUSES[stage]
-    warning = max(record.start, record.end - entry.warning_s)
+    warning = max(entry.start, entry.end - entry.warning_s)
     warned = of_end != "UNDONE" or (stage == "active" and warning <= entry.now)
-    start, end = dates.date(record.start), dates.date(record.end)
-    key, created, updated = record.id, dates.stamp(record.created_at), dates.stamp(record.updated_at)
+    start, end = dates.date(entry.start), dates.date(entry.end)
+    created = dates.stamp(entry.created_at)
+    updated = created if entry.updated_at == entry.created_at else dates.stamp(entry.updated_at)
     # With another version digit than the lease's, each event has a UUID of its own that need not be stored.
     head, tail = key[:14], key[16:]
-    return {
-        "id": key,
-        "name": record.name,
-        "user_id": record.user_id,
-        "project_id": record.project_id,
-        "start_date": start,
-        "end_date": end,
-        "status": status,
-        "degraded": any(part.missing for part in entry.parts),
-        "trust_id": None,
-        "created_at": created,
-        "updated_at": updated,
-        "reservations": [_reservation(part, key, of_parts, created, updated) for part in entry.parts],
-        "events": (
+    return Lease(
+        id=key,
+        name=entry.name,
+        user_id=entry.user_id,
+        project_id=entry.project_id,
+        start_date=start,
+        end_date=end,
+        status=status,
+        degraded=any(part.missing for part in entry.parts),
+        trust_id=None,
+        created_at=created,
+        updated_at=updated,
+        reservations=[_reservation(part, key, of_parts, created, updated) for part in entry.parts],
+        events=(
             _Event(f"{head}81{tail}", key, "start_lease", start, of_start, created, updated),
             _Event(
                 f"{head}82{tail}",
@@ -94,46 +141,30 @@ def lease(entry: Entry) -> dict[str, object]:
             ),
             _Event(f"{head}83{tail}", key, "end_lease", end, of_end, created, updated),
         ),
-    }
+    )
 
 
 def _stage(entry: Entry) -> str:
-    state = str(entry.lease.state)
-    if state == "pending" and entry.lease.start <= entry.now:
+    state = entry.state
+    if state == "pending" and entry.start <= entry.now:
         return "starting"
     if state == "ended" and entry.parts and all(part.failed for part in entry.parts):
         return "failed"
-    lease = entry.lease
     # One that is released in its first second has held its hardware for no time either, but its end has moved.
-    if state == "ended" and (entry.unstarted or entry.now < lease.start) and lease.start < lease.end:
+    if state == "ended" and (entry.unstarted or entry.now < entry.start) and entry.start < entry.end:
         return "cancelled"
     return state
 
 
-def _reservation(part: Part, lease_id: str, status: str, created: str, updated: str) -> dict[str, object]:
-    order = part.order
-    reply: dict[str, object] = {
-        "id": part.id,
-        "lease_id": lease_id,
-        "resource_id": part.id,
-        "resource_type": str(order.kind),
-        "status": "error" if part.failed else status,
-        "missing_resources": part.missing,
-        "resources_changed": part.changed,
-        "created_at": created,
-        "updated_at": updated,
-        "resource_properties": order.resource_properties,
-    }
+def _reservation(part: Part, lease_id: str, status: str, created: str, updated: str) -> _Reservation:
+    order, status = part.order, "error" if part.failed else status
+    common = (part.id, lease_id, part.id, order.kind, status, part.missing, part.changed, created, updated)
     if (flavor := order.flavor) is None:
-        reply["hypervisor_properties"] = order.hypervisor_properties
-        reply["min"], reply["max"], reply["before_end"] = order.least, order.most, order.before_end
-        return reply
-    reply["vcpus"], reply["memory_mb"], reply["disk_gb"] = flavor.vcpus, flavor.memory_mib, flavor.disk_gib
-    reply["amount"], reply["affinity"], reply["flavor_id"] = order.least, order.affinity, part.id
-    reply["aggregate_id"] = reply["server_group_id"] = None
-    if order.kind is Kind.FLAVOR:
-        reply["resource_properties"] = _source(flavor)
-    return reply
+        filters = (order.resource_properties, order.hypervisor_properties)
+        return _OfHosts(*common, *filters, order.least, order.most, order.before_end)
+    where = _source(flavor) if order.kind is Kind.FLAVOR else order.resource_properties
+    size = (flavor.vcpus, flavor.memory_mib, flavor.disk_gib)
+    return _OfInstances(*common, where, *size, order.least, order.affinity, part.id)
 
 
 def _source(flavor: Flavor) -> str:
