@@ -1,5 +1,6 @@
 """Loads one command's module, and lets Typer parse the rest of the line."""
 
+import copy
 import importlib
 from typing import Any
 
@@ -15,7 +16,7 @@ _SYNONYMS = {"delete": "remove", "remove": "delete"}
 
 
 def invoke(name: str, words: list[str], as_json: bool) -> int:
-    command, title = load(name), f"moorage {name}"
+    command, title = load(name, words[0] if words else None), f"moorage {name}"
     while isinstance(command, TyperGroup) and words[:1] not in (["--help"], ["-h"]):
         verb = _verb(command, title, words)
         command, title, words = command.commands[verb], f"{title} {verb}", words[1:]
@@ -35,16 +36,29 @@ def invoke(name: str, words: list[str], as_json: bool) -> int:
     return 0
 
 
-def load(name: str) -> Any:
-    """The parser of one command. Typer keeps its type private."""
+def load(name: str, verb: str | None = None) -> Any:
+    """The parser of one command, and only of `verb` if it has that. Typer keeps its type private."""
     module, _, attribute = COMMANDS[name].target.partition(":")
     target = getattr(importlib.import_module(f"moorage.cli.{module}"), attribute)
     root = typer.Typer(add_completion=False, rich_markup_mode=None)
     if isinstance(target, typer.Typer):
-        root.add_typer(target, name=name, help=target.info.help or f"{COMMANDS[name].summary}.")
+        root.add_typer(
+            _narrowed(target, verb), name=name, help=target.info.help or f"{COMMANDS[name].summary}."
+        )
     else:
         root.command(name)(target)
     return typer.main.get_group(root).commands[name]
+
+
+def _narrowed(app: typer.Typer, verb: str | None) -> typer.Typer:
+    """Typer would build the parser of every verb."""
+    narrow = copy.copy(app)
+    narrow.registered_commands = [
+        each
+        for each in app.registered_commands
+        if verb == (each.name or getattr(each.callback, "__name__", ""))
+    ]
+    return narrow if narrow.registered_commands else app
 
 
 def _verb(group: TyperGroup, title: str, words: list[str]) -> str:

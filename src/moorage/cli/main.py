@@ -32,6 +32,8 @@ def main() -> NoReturn:
         status = PIPE_CLOSED
     except KeyboardInterrupt:
         status = INTERRUPTED
+    if wire.only_a_client:  # It has closed what it opened, and Python would take every module apart.
+        os._exit(status)
     gc.freeze()  # Python would walk every module once more as it exits.
     sys.exit(status)
 
@@ -39,9 +41,13 @@ def main() -> NoReturn:
 def _start_quickly(arguments: list[str]) -> None:
     """Most of a short command is its imports."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    gc.set_threshold(50_000)  # The service gains too: a long reply would set it off many times.
     words, _ = _take_json_flag(arguments)
     wire.only_a_client = bool(words) and words[0] in SECTIONS["Book"] | SECTIONS["Operate"]
+    # A client ends before its first collection. The service gains too: a long reply would set off many.
+    gc.set_threshold(500_000 if wire.only_a_client else 50_000)
+    if wire.only_a_client:
+        # httpx2 loads these if they are installed, but needs them only for async calls.
+        sys.modules.update(dict.fromkeys(("anyio", "trio")))  # type: ignore[arg-type]
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -141,7 +141,8 @@ class Lease(Reply):
     degraded: bool
     placements: list[Placement]
     vms: list[str]
-    shared_with: list[str] = Field(default_factory=list)
+    # Pydantic reads the factory's signature, and for `list` that costs a short command 8 ms.
+    shared_with: list[str] = Field(default_factory=lambda: [])  # noqa: PIE807
     created_at: Time
 
 
