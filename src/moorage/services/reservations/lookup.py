@@ -16,10 +16,8 @@ from moorage.services.access import Caller
 from moorage.services.site import Site
 from moorage.store import orders
 from moorage.store.claims import claims
-from moorage.store.leases import LeaseRecord, LeaseState, ReservationRecord, reservations
+from moorage.store.leases import OPEN, LeaseRecord, LeaseState, ReservationRecord, reservations
 from moorage.store.transactions import Reader
-
-OPEN = (LeaseState.PENDING, LeaseState.ACTIVE)
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
