@@ -4,6 +4,7 @@ import pytest
 
 from moorage.core.clock import HOUR, iso
 from tests.support.lab import Refused, at
+from tests.support.pages import Tab
 
 
 @pytest.fixture
@@ -136,3 +137,36 @@ def test_a_late_warning_takes_no_room_that_is_promised_to_another_booking(lab, k
     lab.book("big", at(12, day=8), cores=1, disk_gib=4096, on=["a"])
     lab.jump_to(at(9, day=8))
     assert (lab.vm("train")["disk_kept_until"], lab.lease("big")["degraded"]) == (iso(at(12, day=8)), False)
+
+
+def test_a_resume_of_a_disk_that_is_gone_fails_and_a_rebuild_mends_it(lab, kept):
+    lab.hosts["a"].hypervisor.delete(kept["id"])
+    lab.book("again", resume="train")
+    lab.settle()
+    assert (lab.vm("train")["state"], disks(lab)["a"]) == ("error", set())
+    assert "`moorage vm rebuild train`" in lab.vm("train")["detail"]
+    lab.post("/vms/train/rebuild", image="tiny")
+    lab.settle()
+    assert (lab.vm("train")["state"], disks(lab)["a"]) == ("running", {kept["id"]})
+
+
+def test_a_lease_to_come_is_hidden_from_those_who_share_only_the_old_one(lab):
+    lab.add_host("a"), lab.add_image()
+    ben = lab.add_user("ben", "language")
+    old = lab.book("train", gpus=1, cores=2, image="tiny")
+    lab.post("/leases/train/share", users=["ben"])
+    lab.settle()
+    lab.jump_to(at(10))
+    before = ben.vm("train")
+    new = lab.book("sequel", at(15), resume="train")
+    tab = Tab.of(ben)
+
+    def seen():
+        found = [ben.vm("train"), *ben.get("/vms"), *ben.get("/vms", lease=old["id"])]
+        pages = ("/leases", f"/leases/{old['id']}", f"/vms/{before['id']}")
+        fields = [(vm["state"], vm["lease_id"], vm["detail"]) for vm in found]
+        return fields, ["sequel" in tab.text(page) for page in pages]
+
+    assert seen() == ([("stopped", old["id"], before["detail"])] * 3, [False] * 3)
+    lab.post("/leases/sequel/share", users=["ben"])
+    assert seen() == ([("pending", new["id"], f"It starts at {iso(at(15))}.")] * 3, [True] * 3)
