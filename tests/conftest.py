@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from collections import Counter
@@ -31,6 +32,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "database(*names): run on these alone, of 'sqlite' and 'postgresql'")
+
+
+def pytest_collection_finish():
+    """The collector would walk all the modules and tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc):

@@ -81,6 +81,8 @@ class Lab(Person):
         if "database" not in settings:
             settings["database"] = databases.url_for(folder)
         self.settings = Settings(data=folder / "data", **settings)
+        if not (self.settings.database or self.settings.sqlite_file.exists()):
+            databases.lay_out(self.settings.sqlite_file)
         self.now = at(9)
         self.hosts = {}
         self.cut_off = set()

@@ -5,7 +5,6 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-import httpx2
 import pytest
 
 from tests.support.processes import eventually, free_port
@@ -48,15 +47,12 @@ def placement_process(folder, env=None):
         command = ["bash", SCRIPTS / "start_placement.sh", str(port), folder / "placement"]
         process = subprocess.Popen(command, env=environment(env), stdout=sink, stderr=subprocess.STDOUT)
 
-    def answers():
+    def is_up():
         assert process.poll() is None, log.read_text()
-        try:
-            return httpx2.get(url, trust_env=False).is_success
-        except httpx2.TransportError:
-            return False
+        return answers(url)
 
     try:
-        eventually(answers, "the real Placement to answer")
+        eventually(is_up, "the real Placement to answer")
         yield url, process
     finally:
         process.terminate()

@@ -185,12 +185,13 @@ def serving(folder, *options, port=None):
         if "--database" not in options and (database := databases.url_for(folder)):
             line += ["--database", database]
         server = processes.enter_context(Process(line, folder / "serve.log"))
-        server.until(lambda: _healthy(f"http://{address}"), "the service to answer")
+        server.until(lambda: answers(f"http://{address}/healthz"), "the service to answer")
         yield Site(folder, server, processes)
 
 
-def _healthy(url):
+def answers(url):
+    """For plain HTTP. Loading the machine's authorities would cost more than the request."""
     try:
-        return httpx2.get(f"{url}/healthz", trust_env=False).is_success
+        return httpx2.get(url, trust_env=False, verify=False).is_success
     except httpx2.TransportError:
         return False
