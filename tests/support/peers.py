@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import eventually, free_port
+from tests.support.processes import answers, eventually, free_port
 from tests.support.shared import SHARED
 
 PEERS = Path(os.environ.get("MOORAGE_PEERS") or Path(__file__).resolve().parents[2] / ".peers").absolute()
