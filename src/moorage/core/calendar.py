@@ -1,9 +1,10 @@
 """What is free on one host over time, as step functions that answer a window in a few comparisons."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import repeat
+from dataclasses import dataclass, field
+from itertools import accumulate, repeat
 from operator import add, itemgetter, sub
 
 from moorage.core.claims import Claim, Purpose
@@ -50,9 +51,13 @@ class Steps:
 
     times: Sequence[Instant]
     values: Sequence[Room]
+    present: int
+    """The step in which most windows start."""
+    _lows: list[Room] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The least from the present step to each later one, once that has been asked for."""
 
     @classmethod
-    def of(cls, capacity: Room, takings: Iterable[tuple[Instant, Instant, Room]]) -> "Steps":
+    def of(cls, capacity: Room, takings: Iterable[tuple[Instant, Instant, Room]], now: Instant) -> "Steps":
         changes: list[tuple[Instant, Callable[[int, int], int], Room]] = []
         for start, end, taken in takings:
             changes += (start, sub, taken), (end, add, taken)
@@ -61,15 +66,20 @@ class Steps:
         for time, change, taken in changes:
             level = tuple(map(change, level, taken))
             levels[time] = level if min(level) >= 0 else tuple(map(max, level, repeat(0)))
-        return cls(tuple(levels), tuple(levels.values()))
+        times = array("q", levels)  # Side by side in memory, which a pass over a large fleet waits for.
+        return cls(times, tuple(levels.values()), bisect_right(times, now) - 1)
 
     def least(self, start: Instant, end: Instant) -> Room:
         first, last = bisect_right(self.times, start) - 1, bisect_left(self.times, end)
         if last - first <= 1:
             return self.values[first]
-        if last - first == 2:  # As common, and a third of the cost of calling `min`.
-            return tuple([a if a < b else b for a, b in zip(*self.values[first:last], strict=True)])
-        return tuple(map(min, *self.values[first:last]))
+        if last - first == 2:
+            return _lower(*self.values[first:last])
+        if first != self.present:
+            return tuple(map(min, *self.values[first:last]))
+        if not self._lows:
+            self._lows[:] = list(accumulate(self.values[first:], _lower))
+        return self._lows[last - first - 1]
 
     def next_turn(self, start: Instant, length: int) -> Instant:
         """The next start at which a window of this length loses or gains a step, or else `FOREVER`."""
@@ -104,6 +114,12 @@ class Steps:
             if step == len(times) or times[step] >= end:
                 return end
         return max(start, times[step])
+
+
+def _lower(one: Room, other: Room) -> Room:
+    """At a third of the cost of calling `min`. A low that lasts stays one object."""
+    lower = tuple([a if a < b else b for a, b in zip(one, other, strict=True)])
+    return one if lower == one else lower
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,8 +164,8 @@ def calendar_of(
                 once = (*spent, 1)
                 takings += [(0, claim.start, once), (end + terms.gap_s, FOREVER + terms.gap_s, once)]
     return Calendar(
-        Steps.of(everything, takings),
-        Steps.of((inventory.disk_gib,), disks),
+        Steps.of(everything, takings, terms.now),
+        Steps.of((inventory.disk_gib,), disks, terms.now),
         terms.gap_s,
         terms.now,
         true_until,

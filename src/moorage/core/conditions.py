@@ -19,6 +19,8 @@ class Condition:
     failure: str
     """Follows "3 hosts: "."""
     holds: Callable[[Host], bool]
+    general: bool = True
+    """It reads no more of a host than its likeness has."""
 
 
 AVAILABLE = (
@@ -38,7 +40,11 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
     found = []
     if request.on:
         names = frozenset(request.on)
-        found.append(Condition("host.not_named", "not among those named", lambda host: host.name in names))
+        found.append(
+            Condition(
+                "host.not_named", "not among those named", lambda host: host.name in names, general=False
+            )
+        )
     other = "leases" if request.open_ended else "open-ended VMs"
     modes = [mode for mode in Mode if mode.allows(open_ended=request.open_ended)]
     found.append(Condition("host.mode", f"kept for {other}", lambda host: host.mode in modes))
@@ -46,7 +52,10 @@ def lasting(request: Request, *, quoted: bool = True) -> list[Condition]:
     if request.where:
         terms = [_matching(term) for term in filters.conditions(filter_of(request.where))]
         whole = Condition(
-            "host.filter", "not matching the booking's filter", lambda host: all(t.holds(host) for t in terms)
+            "host.filter",
+            "not matching the booking's filter",
+            lambda host: all(t.holds(host) for t in terms),
+            general=False,
         )
         found += terms if quoted else [whole]
     if request.runs_vm:
@@ -152,4 +161,4 @@ def _matching(term: filters.Filter) -> Condition:
             verdict = verdicts[likeness] = matches(host, term)
         return verdict
 
-    return Condition("host.filter", f"not matching {term}", holds)
+    return Condition("host.filter", f"not matching {term}", holds, general=False)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 from moorage.core.aggregates import UNGROUPED, Membership
 from moorage.core.calendar import Calendar, Terms, calendar_of
@@ -15,6 +16,19 @@ from moorage.core.pools import Unit
 from moorage.core.scarcity import Ask, asks_of
 
 _ARCH_TRAITS = {"x86_64": "HW_ARCH_X86_64", "aarch64": "HW_ARCH_AARCH64", "ppc64le": "HW_ARCH_PPC64LE"}
+_TELLING = (
+    "inventory",
+    "mode",
+    "membership",
+    "custom_traits",
+    "online",
+    "cordoned",
+    "fenced",
+    "runs_vms",
+    "passes_devices",
+    "pins",
+)
+"""The fields that make a host's likeness."""
 
 
 class Mode(StrEnum):
@@ -53,7 +67,7 @@ class Host:
     custom_traits: frozenset[str] = frozenset()
     """Those that were given through the Placement API."""
     revision: int = 0
-    _calendar: list[Calendar] = field(default_factory=list, init=False, repr=False, compare=False)
+    _calendar: Calendar | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def down(self) -> bool:
@@ -82,15 +96,19 @@ class Host:
         return trait in self.custom_traits or trait in self.discovered_traits
 
     @cached_property
+    def likeness(self) -> "Likeness":
+        return _likeness(**{name: getattr(self, name) for name in _TELLING})
+
+    @cached_property
     def asks(self) -> tuple[Ask, ...]:
         return tuple(asks_of(self.claims))
 
     def calendar(self, terms: Terms) -> Calendar:
-        for known in self._calendar:
-            if known.gap_s == terms.gap_s and known.true_from <= terms.now < known.true_until:
-                return known
+        known = self._calendar
+        if known and known.gap_s == terms.gap_s and known.true_from <= terms.now < known.true_until:
+            return known
         fresh = calendar_of(self.inventory, self.claims, self.outages, terms)
-        self._calendar[:] = [fresh]
+        object.__setattr__(self, "_calendar", fresh)
         return fresh
 
     def claim(self, claim_id: str) -> Claim | None:
@@ -111,6 +129,19 @@ class Host:
         merged = {claim.id: claim for claim in (*self.claims, *changed)}
         live = (c for c in merged.values() if c.host_id == self.id and c.state is not ClaimState.RELEASED)
         return replace(self, claims=tuple(live))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Likeness:
+    """Shared by hosts that differ only in name, properties and calendar, so that a search judges them once."""
+
+    host: Host
+    """What they have in common, and nothing else."""
+
+
+@lru_cache(maxsize=16_384)
+def _likeness(**common: Any) -> Likeness:
+    return Likeness(Host(0, "", **common))
 
 
 Fleet = Mapping[int, Host]

@@ -6,8 +6,9 @@ Only counts and host names appear here, never who holds the rest.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, compress, islice
+from operator import attrgetter
 from typing import TypeVar
 
 from moorage.core import conditions, single_use
@@ -57,11 +58,7 @@ def explain(
 ) -> Explanation:
     search = Search(fleet, request, terms)
     hosts, reasons = _sift(list(fleet.values()), conditions.lasting(request, quoted=quoted))
-
-    def kind_of(host: Host) -> object:
-        return (
-            (host.inventory, conditions.gpu_models(host, request.where)) if request.where else host.inventory
-        )
+    kind_of = partial(_kind_under, request.where) if request.where else attrgetter("inventory")
 
     empty = [(many, *_all_of(many[0])) for many in _grouped(hosts, kind_of).values()]
     ever, small = _judged(search, empty)
@@ -69,15 +66,19 @@ def explain(
     if ever < request.count:
         return Explanation(True, ever, tuple(reasons))
 
-    ruled_out = {host.id for many, *_ in small for host in many}
-    hosts, away = _sift([host for host in hosts if host.id not in ruled_out], conditions.AVAILABLE)
+    ruled_out = {kind_of(many[0]) for many, *_ in small}
     clear = conditions.Condition(
-        "host.outage", "in an outage", lambda h: not (h.outages and any(map(window.overlaps, h.outages)))
+        "host.outage",
+        "in an outage",
+        lambda h: not (h.outages and any(map(window.overlaps, h.outages))),
+        general=False,
     )
-    hosts, out = _sift(hosts, [clear])
+    hosts, away = _sift(
+        [host for host in hosts if kind_of(host) not in ruled_out], [*conditions.AVAILABLE, clear]
+    )
     by_room = _grouped(hosts, lambda host: (kind_of(host), *search.free(host, window)))
     fitting, busy = _judged(search, [(many, room, disk) for (_, room, disk), many in by_room.items()])
-    reasons += away + out + _misses("busy", "not enough free {}", "free", search, busy)
+    reasons += away + _misses("busy", "not enough free {}", "free", search, busy)
     return Explanation(False, fitting, tuple(reasons))
 
 
@@ -85,6 +86,10 @@ def nearest_miss(host: Host, request: Request, terms: Terms) -> Miss:
     """Why a request does not fit one host even when that is empty."""
     search = Search({host.id: host}, request, terms)
     return _miss(search, host, *_all_of(host), "offered")
+
+
+def _kind_under(where: str, host: Host) -> object:
+    return host.inventory, conditions.gpu_models(host, where)
 
 
 def _all_of(host: Host) -> tuple[Room, int]:
@@ -110,8 +115,10 @@ def _judged(search: Search, alike: Alike) -> tuple[int, Alike]:
 
 
 def _sift(hosts: list[Host], sieve: Sequence[conditions.Condition]) -> tuple[list[Host], list[Reason]]:
-    reasons = []
+    reasons, likenesses = [], {host.likeness for host in hosts}
     for condition in sieve:
+        if condition.general and all(condition.holds(likeness.host) for likeness in likenesses):
+            continue
         left = list(filter(condition.holds, hosts))
         if removed := len(hosts) - len(left):
             reasons.append(
@@ -134,7 +141,7 @@ def _misses(kind: str, failure: str, state: str, search: Search, alike: Alike) -
         message = f"{counted(count, 'host')}: {lead}. Nearest is {host.name}: {nearest.detail}."
         reasons.append(Reason(f"{kind}.{what.lower().replace(' ', '_')}", count, message))
     short_of_cards = (hosts for what, misses in by_what.items() if _is_of_cards(what) for _, hosts in misses)
-    lacking = filter(single_use.concerns, chain.from_iterable(short_of_cards))
+    lacking = chain.from_iterable(hosts for hosts in short_of_cards if single_use.concerns(hosts[0]))
     for clause, count in Counter(single_use.obstacle(host, search.request) for host in lacking).items():
         if clause:
             reasons.append(Reason("device.one_time_use", count, f"{counted(count, 'host')}: {clause}."))

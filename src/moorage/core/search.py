@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 
@@ -46,8 +46,9 @@ class Search:
         names = frozenset(request.on)
         self._named = [host for host in self._everyone if host.name in names] if names else self._everyone
         every = (*conditions.lasting(request), *conditions.AVAILABLE)
-        # The choosiest first, so that the others see few hosts.
-        self._conditions = sorted(every, key=lambda each: each.code != "host.filter")
+        general = [condition.holds for condition in every if condition.general]
+        self._suits = cache(lambda likeness: all(holds(likeness.host) for holds in general))
+        self._particular = [condition.holds for condition in every if not condition.general]
         self._wants_disk = bool(request.disk_gib) or (request.runs_vm and not request.has_disk)
         self._seatings: dict[object, Seating | None] = {}
 
@@ -63,7 +64,10 @@ class Search:
 
     def find_able(self) -> Iterator[Host]:
         """Each is found only when it is asked for, as a few are often enough."""
-        return self._suitable(filter(self._seating, self._named))
+        if self.request.where:
+            return filter(self._seating, self._suitable(self._named))
+        is_able = cache(lambda likeness: self._suits(likeness) and self._seating(likeness.host))
+        return (host for host in self._named if is_able(host.likeness))
 
     def spots(
         self, window: Window, hosts: Iterable[Host] | None = None, count: int | None = None
@@ -86,11 +90,11 @@ class Search:
         return next(islice(seats, self.request.count - 1, None), None) is not None
 
     def open(self, window: Window) -> Iterator[Host]:
-        return (host for host in self.find_able() if self.is_open(host, window))
+        return self._open(self.find_able(), window)
 
     def is_open(self, host: Host, window: Window) -> bool:
         """False if it surely has no seat, which takes a small part of the work of looking for one."""
-        return self._reach(host, window) == window.end
+        return any(self._open([host], window))
 
     def might_fit(self, host: Host, claims: Sequence[Claim], window: Window) -> bool:
         """False if the host would surely have no seat even with these claims alone."""
@@ -117,12 +121,12 @@ class Search:
             if known.start == start:
                 return known
             if (shared := Window(known.start, start + length)).length > 0:
-                hosts = [host for host in hosts if self.is_open(host, shared)]
+                hosts = list(self._open(hosts, shared))
         return self._sweep(hosts, start, length)
 
     def longest(self, window: Window) -> Window | None:
         """The longest window from the same start, and inside this one, that fits."""
-        reaches = [(end, host) for host in self.able if (end := self._reach(host, window)) > window.start]
+        reaches = [(end, host) for end, host in self._reaches(self.able, window) if end > window.start]
 
         def too_long(end: Instant) -> bool:
             return not self.fits(Window(window.start, end), (host for reach, host in reaches if reach >= end))
@@ -166,9 +170,9 @@ class Search:
         return seating.demand if seating else None
 
     def _suitable(self, hosts: Iterable[Host]) -> Iterator[Host]:
-        for condition in self._conditions:
-            hosts = filter(condition.holds, hosts)
-        return iter(hosts)
+        for holds in self._particular:
+            hosts = filter(holds, hosts)
+        return (host for host in hosts if self._suits(host.likeness))
 
     @cached_property
     def _cards(self) -> Mapping[str, int]:
@@ -188,14 +192,16 @@ class Search:
             self._seatings[key] = seating_of(inventory, self.request.shape, models) if usable else None
         return self._seatings[key]
 
-    def _reach(self, host: Host, window: Window) -> Instant:
-        """An end beyond which no window from the same start has a seat here."""
-        if (seating := self._seating(host)) is None:
-            return window.start
-        gap_s = self.terms.gap_s
-        return (
-            host.calendar(self.terms).hardware.reach(window.start, window.end + gap_s, seating.admits) - gap_s
-        )
+    def _open(self, hosts: Iterable[Host], window: Window) -> Iterator[Host]:
+        return (host for reach, host in self._reaches(hosts, window) if reach == window.end)
+
+    def _reaches(self, hosts: Iterable[Host], window: Window) -> Iterator[tuple[Instant, Host]]:
+        """For each host that is able, an end beyond which no window from the same start has a seat there."""
+        terms, gap_s = self.terms, self.terms.gap_s
+        start, end = window.start, window.end + gap_s
+        for host in hosts:
+            if seating := self._seatings.get(host.inventory) or self._seating(host):
+                yield host.calendar(terms).hardware.reach(start, end, seating.admits) - gap_s, host
 
     def _best_first(self, candidates: Iterator[Candidate], window: Window, scarcity: Gauge) -> Iterator[Spot]:
         """A candidate is looked into only while it could still beat the best seat that is known."""
