@@ -1,6 +1,6 @@
 """The native API. Only the routers called `public` answer without a credential."""
 
-import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Response
@@ -119,7 +119,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.state.doorbells = doorbells = Doorbells()
-    app.state.poll_threads = asyncio.Semaphore(POLL_THREADS)
+    app.state.poll_threads = ThreadPoolExecutor(POLL_THREADS, "poll")
     site.store.on_commit.append(doorbells.ring)
     # By the prefix of each API, what puts an error in its form. The others add theirs as they are mounted.
     app.state.refusers = {"": lambda _, error: errors.reply(error)}

@@ -5,6 +5,8 @@ service hold a body, and would be told about its syntax. No answer is remembered
 the next request on, at every replica.
 """
 
+import asyncio
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -68,8 +70,9 @@ class Proved(HTTPBearer):
 
 
 async def for_a_poll(scope: Scope, work: Callable[..., T], *arguments: object) -> T:
-    async with scope["app"].state.poll_threads:
-        return await run_in_threadpool(work, *arguments)
+    """The queue is the threads' own, so they work through it without waiting for the event loop in between."""
+    in_context = partial(contextvars.copy_context().run, work, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(scope["app"].state.poll_threads, in_context)
 
 
 def token_in(scope: Scope) -> str | None:

@@ -16,9 +16,7 @@ REMEMBERED_S = 7 * DAY
 
 
 def leases_due(site: Site, db: Reader) -> list[LeaseRecord]:
-    """A short lease is warned in its last quarter, not as it starts."""
-    found = reminders.leases_ending(db, ENDING_SOON, db.now, site.policy.ending_notice_s)
-    return [lease for lease in found if lease.end - db.now <= lease.window.length // 4]
+    return reminders.leases_ending(db, ENDING_SOON, db.now, site.policy.ending_notice_s)
 
 
 def disks_due(site: Site, db: Reader) -> list[Claim]:

@@ -40,8 +40,10 @@ def _unwarned(kind: str, table: sa.Table) -> sa.ColumnElement[bool]:
 
 
 def leases_ending(db: Db, kind: str, now: Instant, within_s: int) -> list[LeaseRecord]:
+    """A short lease is warned in its last quarter, not as it starts."""
     soon = sa.and_(_lease.state == LeaseState.ACTIVE, _lease.end > now, _lease.end <= now + within_s)
-    return leases.fetch(db, leases.select.where(soon, _unwarned(kind, leases.table)))
+    late = 4 * (_lease.end - now) <= _lease.end - _lease.start
+    return leases.fetch(db, leases.select.where(soon, late, _unwarned(kind, leases.table)))
 
 
 def disks_ending(db: Db, kind: str, now: Instant, within_s: int) -> list[Claim]:
