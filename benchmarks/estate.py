@@ -7,6 +7,7 @@ another, and fill 70% of the next 14 days. No agent runs, so serve it with a lon
 """
 
 import argparse
+import gc
 import random
 import time
 import uuid
@@ -263,6 +264,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.folder.exists():
         parser.error(f"{options.folder} exists; name a new folder")
+    gc.disable()  # It would walk the records again and again, and find nothing.
     build(options.folder, options.hosts, options.leases, past_days=options.past_days, seed=options.seed)
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,15 +38,18 @@ def run(table: Table, server: Server, agents: int, leases: int, steady_s: float)
     server.call("PUT", "/v1/images/tiny", "x" * 4094)  # With its quotes, a raw disk of eight sectors.
     host_ids, roomy = range(1, agents + 1), _with_room(server, agents)
     # By then both waves are booked, and the agents have come and been measured.
-    start = int(time.time() + 2 * leases * _rehearse(server, roomy) + 3.5 * steady_s) + 3
+    booking_s = _rehearse(server, roomy)
+    start = int(time.time() + (2.5 * leases + agents) * booking_s + 2 * steady_s) + 3
     waves = [
         _book_wave(server, roomy, leases, start, None),
-        _book_wave(server, roomy, leases, start + int(2 * steady_s) + 2, "tiny"),
+        _book_wave(server, roomy, leases, start + int(1.25 * leases * booking_s) + 2, "tiny"),
     ]
     idle_cpu_s, before_mib = busy_share(server, steady_s / 4), _resident_mib(server)
     with polling(server.url, host_ids, spread_s=min(POLL_SECONDS, steady_s)) as crowd:
         _until(lambda: crowd.all_told(host_ids, 0), "every agent to report")
-        each_s = (busy_share(server, steady_s) - idle_cpu_s) / agents
+        polls = crowd.polls
+        busy_s = (busy_share(server, steady_s) - idle_cpu_s) * steady_s
+        each_s = busy_s / max(1, crowd.polls - polls) / POLL_SECONDS
         each_kib = 1024 * (_resident_mib(server) - before_mib) / agents
         files = len(list(Path(f"/proc/{server.pid}/fd").iterdir()))
         table.check(
@@ -77,29 +79,27 @@ def busy_share(server: Server, seconds: float) -> float:
 
 def _rush(table: Table, server: Server, crowd: Crowd, wave: Wave) -> None:
     start, image, host_ids, booked = wave.start, wave.image, list(wave.leases), list(wave.leases.values())
-    require(time.time() < start, "The leases started before they could be watched. Use a quieter machine.")
+    late = ", as far as could be seen: the benchmark was not ready in time" if time.time() > start else ""
     time.sleep(max(0, start - 1 - time.time()))
     with _booking_meanwhile(server, f"beside-{image}") as waits:
         cpu_s = server.cpu_s()
-        last = f"/v1/leases/{booked[-1]}"
-        _until(lambda: json.loads(server.call("GET", last))["state"] == "active", "the last lease to start")
+        last = f"/v1/events?kind=lease.started&subject={_name(start, host_ids[-1])}"
+        _until(lambda: json.loads(server.call("GET", last)), "the last lease to start")
         active_s = time.time() - start
         _until(lambda: crowd.all_told(host_ids, start), "every agent to hear of its lease")
         told_s, cpu_s = time.time() - start, server.cpu_s() - cpu_s
     _require_started(server, booked, with_vms=bool(image))
     work = f"{len(booked):,} leases start in one second{', each with a VM' if image else ''}"
-    figure = (
-        f"active after {active_s:.1f} s; agents have reported after {told_s:.1f} s, and {cpu_s:.1f} s of CPU"
-    )
+    figure = f"active after {active_s:.1f} s{late}; agents have reported after {told_s:.1f} s, and {cpu_s:.1f} s of CPU"
     table.check(work, figure, f"active within {ACTIVE_WITHIN_S} s", active_s < ACTIVE_WITHIN_S)
     table.check("Bookings meanwhile", f"all {len(waits)} answered, the slowest in {max(waits):.1f} s")
 
 
 def _rehearse(server: Server, host_ids: Sequence[int]) -> float:
-    """The seconds to allow for each booking."""
+    """The seconds that a booking takes. That is more than an agent takes to hear of one and to report."""
     began = time.time()
     booked = _book_wave(server, host_ids, min(REHEARSALS, len(host_ids)), int(began) + 60 * DAY, "tiny")
-    return 1.25 * (time.time() - began) / len(booked.leases)
+    return (time.time() - began) / len(booked.leases)
 
 
 def _book_wave(server: Server, host_ids: Sequence[int], wanted: int, start: int, image: str | None) -> Wave:
@@ -107,13 +107,17 @@ def _book_wave(server: Server, host_ids: Sequence[int], wanted: int, start: int,
     booked: dict[int, str] = {}
     for host_id in host_ids:
         size = {"cores": 1, "memory_mib": 1024, "image": image, "on": [estate.name_of(host_id)]}
-        order = {"name": f"rush-{start}-{host_id}", "start": iso(start), "length_s": HOUR // 4, **size}
+        order = {"name": _name(start, host_id), "start": iso(start), "length_s": HOUR // 4, **size}
         reply = json.loads(server.call("POST", "/v1/leases", order, expect=(201, 409)))
         if "error" not in reply:
             booked[host_id] = reply["id"]
         if len(booked) == wanted:
             return Wave(start, image, booked)
     raise Wrong(f"Only {len(booked)} hosts have room.")
+
+
+def _name(start: int, host_id: int) -> str:
+    return f"rush-{start}-{host_id}"
 
 
 def _require_started(server: Server, booked: Sequence[str], *, with_vms: bool) -> None:
@@ -125,9 +129,12 @@ def _require_started(server: Server, booked: Sequence[str], *, with_vms: bool) -
         started |= {event["data"]["lease_id"]: event for event in page}
         older = f"&before={page[0]['id']}"
     require(max(started[key]["id"] for key in booked) == started[booked[-1]]["id"], "One started even later.")
+    last = json.loads(server.call("GET", f"/v1/leases/{booked[-1]}"))
+    require(last["state"] == "active", f"The last lease is {last['state']}.")
     if with_vms:
-        states = Counter(vm["state"] for vm in _every_vm(server))
-        require(states["running"] == len(booked), f"The VMs are {states}.")
+        _until(
+            lambda: sum(vm["state"] == "running" for vm in _every_vm(server)) == len(booked), "the VMs to run"
+        )
 
 
 def _every_vm(server: Server) -> Iterator[dict[str, str]]:

@@ -3,10 +3,13 @@
 import json
 import random
 import sqlite3
+import subprocess
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -37,11 +40,12 @@ class Sizes:
 def run(table: Table, folder: Path, flat: Cost, sizes: Sizes | None = None) -> None:
     sizes = sizes or Sizes()
     few = sizes.hosts // 10
-    with _serving(folder / "small", few) as server:
+    _build(folder, {"old": (few, sizes.past_days), "large": (sizes.hosts, 0), "small": (few, 0)})
+    with _serving(folder / "small") as server:
         small, small_mib = _costs(server, folder / "small", few, sizes), server.peak_mib()
-    with _serving(folder / "old", few, sizes.past_days) as server:
+    with _serving(folder / "old") as server:
         old = _costs(server, folder / "old", few, sizes)
-    with _serving(folder / "large", sizes.hosts) as server:
+    with _serving(folder / "large") as server:
         large, large_mib = _costs(server, folder / "large", sizes.hosts, sizes), server.peak_mib()
         for work in (EARLIEST, REFUSAL):
             table.compare(f"{work}, {sizes.hosts:,} hosts", flat, large[work], times=4)
@@ -82,18 +86,30 @@ def _ratio(table: Table, work: str, figures: str, cost: Cost, base: Cost, most: 
     table.check(work, f"{figures}: {ratio:.1f}×", f"at most {most:g}×", ratio <= most)
 
 
-@contextmanager
-def _serving(folder: Path, hosts: int, past_days: int = 0) -> Iterator[Server]:
-    if not folder.exists():
-        estate.build(folder / "data", hosts, 10 * hosts, past_days=past_days)
-    with moorage(folder, "--offline-after", "1d") as server:
-        yield server
+def _build(folder: Path, sites: Mapping[str, tuple[int, int]]) -> None:
+    """Each has so many hosts and past days. They are built two at a time, before anything is measured."""
+
+    def build(name: str) -> None:
+        hosts, past_days = sites[name]
+        size = (f"--hosts={hosts}", f"--leases={10 * hosts}", f"--past-days={past_days}")
+        command = [sys.executable, "-m", estate.__name__, folder / name / "data", *size]
+        subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(build, sites))
+
+
+def _serving(folder: Path) -> AbstractContextManager[Server]:
+    return moorage(folder, "--offline-after", "1d")
 
 
 def _costs(server: Server, folder: Path, hosts: int, sizes: Sizes) -> dict[str, Cost]:
     """Every request is of a size and length that none before it had, and a booking comes between any two searches."""
     server.call("POST", "/v1/offers", {"gpus": 1, "length_s": HOUR, "limit": 1})
-    costs = {"Starting, to the first answer": Cost(server.cpu_s(), 0)}
+    # A refusal reads the calendars that the offer did not.
+    first = {"name": "first", "gpus": 4, "cores": 12, "align": "node", "length_s": 22 * DAY}
+    server.call("POST", "/v1/leases", first, expect=(201, 409))
+    costs = {"Starting, to the first offer and refusal": Cost(server.cpu_s(), 0)}
     server.call("PATCH", "/v1/quotas/project-1", {"gpus": 1_000_000})
     rng, meters, refusals = random.Random(1), defaultdict(lambda: Meter(server)), []
     for number in range(sizes.rounds):
