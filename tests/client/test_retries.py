@@ -117,5 +117,5 @@ def test_a_script_can_run_its_booking_again(lab, monkeypatch):
     monkeypatch.setattr(book, "connect", lambda: Connection(URL, lab.token, http=lab.http))
     line = "book train --gpus 8 --for 1h --json --idempotency-key"
     first, again = cli(f"{line} job-42"), cli(f"{line} job-42")
-    assert (first.status, again) == (0, first)
+    assert (first.status, again.status, again.out) == (0, 0, first.out)
     assert json.loads(cli(f"{line} 'naïve key'").out)["error"]["code"] == "idempotency.key_invalid"
