@@ -1,7 +1,11 @@
 # Every target makes its own environment, and needs only Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Most modules are never imported, and the others are compiled when they first are.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+PIP := $(BIN)/python $(INSTALL) --constraint constraints.txt
+# One worker more than there are cores, as some tests wait for real time.
+IN_PARALLEL := --numprocesses $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1) --maxprocesses 8 --dist worksteal
 
 # The tests start many processes, each of which would otherwise compile the whole package.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,11 +19,11 @@ demo: .venv/base
 
 # Tests that need libvirt, root or the files in ../shared skip, with their reason, where those are missing.
 test: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(BIN)/pytest $(IN_PARALLEL)
 
-# `make test` runs a sample of the service tests on PostgreSQL. This runs them all there.
+# `make test` runs tests/services on both databases. This runs the APIs, pages and commands on PostgreSQL too.
 test-postgres: .venv/dev $(if $(wildcard ../shared/peers/requirements.txt),.peers/ready)
-	$(BIN)/pytest --postgres --numprocesses auto --maxprocesses 8 --dist worksteal \
+	$(BIN)/pytest --postgres $(IN_PARALLEL) \
 		--ignore tests/agent --ignore tests/core --ignore tests/hardware
 
 # Boots an emulated two-node host twice, which takes minutes. docs/tuning.md says what it needs.
@@ -87,10 +91,10 @@ $(BIN)/python:
 # The stock OpenStack clients and Placement, in an environment of their own.
 .peers/ready: ../shared/peers/requirements.txt
 	$(PYTHON) -m venv .peers
-	.peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	.peers/bin/python $(INSTALL) --requirement $<
 	touch $@
 
-# The same with Nova, which the tests do not need.
+# The same with Nova, which the tests do not need. It is compiled, as its commands are timed.
 .bench/ready: ../shared/peers/requirements.txt
 	$(PYTHON) -m venv .bench
 	.bench/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< nova==34.0.0

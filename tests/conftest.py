@@ -1,12 +1,11 @@
 import gc
 import os
 import signal
-from collections import Counter
 
 import pytest
 from hypothesis import Phase, settings
 
-from tests.support import databases
+from tests.support import databases, routes_once
 from tests.support.lab import Lab
 from tests.support.postgres import running_postgres
 
@@ -19,11 +18,9 @@ settings.load_profile("seeded")
 # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+routes_once.install()
 
-ON_BOTH_DATABASES = 1
-"""So many of each file's tests run on PostgreSQL too: the first that take a `lab` and have only one case."""
-
-_lab_tests = Counter()
+_sampled_files = set()
 
 
 def pytest_addoption(parser):
@@ -44,10 +41,18 @@ def pytest_generate_tests(metafunc):
     test = metafunc.definition
     if marker := test.get_closest_marker("database"):
         metafunc.parametrize("database", marker.args, indirect=True)
-    elif "lab_folder" in metafunc.fixturenames and not test.get_closest_marker("parametrize"):
-        _lab_tests[test.path] += 1
-        if _lab_tests[test.path] <= ON_BOTH_DATABASES and not metafunc.config.option.postgres:
-            metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+    elif not metafunc.config.option.postgres and _runs_on_both(test, metafunc.fixturenames):
+        metafunc.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+def _runs_on_both(test, fixtures):
+    """The service tests, but for the slow property tests. Of any other file, the first simple test of a `lab`."""
+    if test.path.parent.name == "services":
+        return "tmp_path" in fixtures
+    if "lab_folder" not in fixtures or test.get_closest_marker("parametrize") or test.path in _sampled_files:
+        return False
+    _sampled_files.add(test.path)
+    return True
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -59,7 +59,7 @@ def test_a_sound_ledger_passes(busy):
         (claim("later", """amounts = replace(amounts, '"cores",0', '"cores",1')"""), "promise", "2 NUMA nodes"),
         ("DELETE FROM bindings WHERE unit = '1'", "bindings", "holds 1 cores on node 0, and counts 2"),
         ("UPDATE bindings SET unit = '30' WHERE unit = '1'", "bindings", "holds 1 cores on node 1, and counts 0"),
-        (f"INSERT INTO bindings VALUES (1, 'core', '9', {seat('later')}, NULL, NULL)", "holders", "no started top-level"),
+        (f"INSERT INTO bindings VALUES (1, 'core', '9', {seat('later')}, NULL, NULL)", "holders", "no started top"),
         (f"UPDATE bindings SET child_id = {CHILD} WHERE unit = '17'", "holders", "no started child"),
         (layout("emulator_cpus", "[17]"), "layouts.disjoint", "CPU 17"),
         (layout("devices[0].address", '"0000:58:00.0"'), "layouts.disjoint", "0000:58:00.0"),

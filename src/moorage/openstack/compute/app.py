@@ -42,13 +42,13 @@ _FAULTS = {
 }
 
 _versions = APIRouter()
+_current = APIRouter(prefix="/v2.1")
+for _noun in _NOUNS:
+    _current.include_router(_noun.router)
 
 
 def mount(app: Starlette, site: Site) -> None:
-    current = APIRouter(prefix="/v2.1")
-    for module in _NOUNS:
-        current.include_router(module.router)
-    edge.mount(app, site, "/compute", [_versions, current], _error, VERSIONS)
+    edge.mount(app, site, "/compute", [_versions, _current], _error, VERSIONS)
 
 
 @_versions.get("")

@@ -1,5 +1,6 @@
 """Orchestration's place on the port, its version document and its form of errors."""
 
+from functools import cache
 from http import HTTPStatus
 
 from fastapi import APIRouter, Response
@@ -15,6 +16,11 @@ _versions = APIRouter()
 
 
 def mount(app: Starlette, site: Site) -> None:
+    edge.mount(app, site, "/orchestration", [_versions, _current()], _error)
+
+
+@cache
+def _current() -> APIRouter:
     """The project in a URL counts for nothing, and may be left out: the token says whose stacks are meant."""
     service = APIRouter()
     for prefix in ("/v1", "/v1/{project_id}"):
@@ -23,7 +29,7 @@ def mount(app: Starlette, site: Site) -> None:
             service.include_router(parts.router, prefix=prefix + stack)
         service.include_router(templates.router, prefix=prefix)
         service.include_router(stacks.router, prefix=prefix)
-    edge.mount(app, site, "/orchestration", [_versions, service], _error)
+    return service
 
 
 @_versions.get("")
