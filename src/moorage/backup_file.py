@@ -1,8 +1,6 @@
 """The backup file: gzipped lines of JSON, a `Header` and then `Chunk`s of rows. It suits either database."""
 
 import gzip
-import os
-import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,6 +13,7 @@ import msgspec
 
 from moorage.core.clock import Instant
 from moorage.core.errors import Invalid
+from moorage.files import replacing
 
 FORMAT = 1
 """Of the file itself. It rises when an older Moorage would misread one."""
@@ -94,18 +93,8 @@ def is_backup(source: IO[bytes]) -> bool:
 def saving(path: Path) -> Iterator[IO[bytes]]:
     """A file of mode 600 that takes the place of `path`, durably, only if the block succeeds."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as scratch:
-            draft = Path(scratch, "draft")
-            with open(draft, "w+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        with replacing(path) as file:
+            yield file
     except OSError as error:
         raise Invalid(
             "backup.cannot_write",

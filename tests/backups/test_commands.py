@@ -47,6 +47,15 @@ def test_from_a_live_service_to_a_new_folder(tmp_path):
 
 
 @pytest.mark.database("sqlite")
+def test_the_administrator_can_be_reset_straight_after_a_restore(lab, tmp_path):
+    data = tmp_path / "new"
+    cli(["restore", back_up(lab), "--data", data])
+    assert cli(["reset-admin", "--data", data]).status == 0
+    values = admin_env.read(data)
+    assert (values["MOORAGE_URL"], values["OS_AUTH_TYPE"]) == (lab.site.url, "password")
+
+
+@pytest.mark.database("sqlite")
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a folder to another user needs root")
 def test_what_root_restores_belongs_to_the_owner_of_the_folder(lab, tmp_path):
     file, data, owner = back_up(lab), tmp_path / "theirs", 4321

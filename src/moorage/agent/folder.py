@@ -3,7 +3,6 @@
 import fcntl
 import functools
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from pydantic import TypeAdapter
 
+from moorage import files
 from moorage.core.errors import Conflict, Invalid
 
 T = TypeVar("T")
@@ -51,23 +51,8 @@ def writing_to(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
-    """Write a file that takes the place of `path`, durably, only if the block succeeds."""
-    draft = path.with_name(path.name + ".part")
-    with writing_to(path):
-        try:
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                os.fchmod(file.fileno(), mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        parent = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
+    with writing_to(path), files.replacing(path, mode, sole_writer=True) as file:
+        yield file
 
 
 def save(path: Path, value: object) -> None:

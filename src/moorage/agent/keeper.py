@@ -154,9 +154,8 @@ class Keeper:
             self._act(job)
         except Exception as error:
             foreseen = isinstance(error, MoorageError)
-            self._log.warning(
-                f"{_VERBS[type(job)]} failed", of=_subject(job), reason=str(error), exc_info=not foreseen
-            )
+            more = {"hint": error.hint} if isinstance(error, MoorageError) else {"exc_info": True}
+            self._log.warning(f"{_VERBS[type(job)]} failed", of=_subject(job), reason=str(error), **more)
             if not isinstance(error, Unavailable):
                 self._blame(job, str(error) if foreseen else repr(error))
             return error

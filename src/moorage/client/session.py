@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from moorage.client.connection import Connection
 from moorage.core.errors import Invalid, Unauthenticated
 from moorage.core.loopback import is_loopback
+from moorage.files import replacing
 from moorage.wire.authority import parse_fingerprint
 
 
@@ -101,7 +101,5 @@ def saved() -> Session | None:
 def save(session: Session) -> None:
     file = session_file()
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A temporary file has mode 600 from its first byte, and the rename is all or nothing.
-    with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:
-        draft.write(session.model_dump_json())
-    Path(draft.name).replace(file)
+    with replacing(file) as sink:
+        sink.write(session.model_dump_json().encode())

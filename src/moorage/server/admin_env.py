@@ -2,10 +2,10 @@
 
 import os
 import shlex
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from moorage import files
 from moorage.services.identity import ADMIN
 from moorage.services.site import Site
 
@@ -29,6 +29,7 @@ def write(site: Site, token: str, password: str | None) -> None:
         "OS_PROJECT_DOMAIN_NAME": "Default",
     }
     _save(site.folder / NAME, _lines(values))
+    _save(site.folder / URL, site.url)
 
 
 def read(folder: Path) -> dict[str, str]:
@@ -69,13 +70,7 @@ def _lines(values: Mapping[str, str]) -> str:
 
 
 def _save(file: Path, text: str) -> None:
-    """With mode 600 from the first byte, and all or nothing."""
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
-        draft = Path(scratch, file.name)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as sink:
-            if os.geteuid() == 0:  # Or a service that runs as another user could no longer read it.
-                os.fchown(sink.fileno(), file.parent.stat().st_uid, -1)
-            sink.write(text)
-            sink.flush()
-            os.fsync(sink.fileno())
-        draft.replace(file)
+    with files.replacing(file) as sink:
+        if os.geteuid() == 0:  # Or a service that runs as another user could no longer read it.
+            os.fchown(sink.fileno(), file.parent.stat().st_uid, -1)
+        sink.write(text.encode())

@@ -5,11 +5,11 @@ and its host has the original.
 """
 
 import shlex
-import tempfile
 from pathlib import Path
 
 from moorage.core.console import announced_host_keys, is_booting, plain
 from moorage.core.errors import Conflict, Unavailable
+from moorage.files import replacing
 from moorage.services import keys, vms
 from moorage.services.access import Caller
 from moorage.services.enrolment import Agent
@@ -29,10 +29,8 @@ def take(site: Site, agent: Agent, vm_id: str, tail: ConsoleTail) -> None:
     file = _file(site, vm)
     try:
         file.parent.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
-            draft = Path(scratch, "tail")
-            draft.write_bytes(plain(tail.text).encode(errors="replace"))
-            draft.replace(file)
+        with replacing(file, durable=False) as sink:
+            sink.write(plain(tail.text).encode(errors="replace"))
     except OSError as error:
         raise Unavailable(
             "console.not_stored",
