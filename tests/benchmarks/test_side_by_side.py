@@ -10,6 +10,8 @@ from benchmarks.harness import Cost, Table, Wrong
 from moorage.core.clock import DAY
 from tests.support.shared import needs_shared
 
+pytestmark = pytest.mark.database("sqlite")  # The fleets are written straight to its file.
+
 EPOCH = (int(time.time()) // DAY + 7) * DAY
 CALENDAR = leases.Calendar(
     EPOCH,
