@@ -153,8 +153,8 @@ class Keeper:
         try:
             self._act(job)
         except Exception as error:
-            foreseen = isinstance(error, MoorageError)
-            more = {"hint": error.hint} if isinstance(error, MoorageError) else {"exc_info": True}
+            foreseen = error if isinstance(error, MoorageError) else None
+            more = {"hint": foreseen.hint} if foreseen else {"exc_info": True}
             self._log.warning(f"{_VERBS[type(job)]} failed", of=_subject(job), reason=str(error), **more)
             if not isinstance(error, Unavailable):
                 self._blame(job, str(error) if foreseen else repr(error))
