@@ -66,7 +66,7 @@ def offers_for(lab, route, wish):
         return refusal.error["offers"]
 
 
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(calendars, timed, st.sampled_from(["/leases", "/offers"]))
 def test_every_offer_books(calendar, wish, route):
     with lab_with(calendar) as lab:
@@ -79,7 +79,7 @@ def test_every_offer_books(calendar, wish, route):
             assert lab.get("/doctor")["violations"] == []
 
 
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(calendars, st.integers(0, 9), st.data())
 def test_a_refused_change_leaves_everything_as_it_was_and_an_accepted_one_breaks_nothing(
     calendar, which, data
