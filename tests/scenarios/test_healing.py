@@ -8,6 +8,7 @@ from moorage.wire.agent import ForeignVm
 from tests.support.devices import PF, VFS, audio_of, having, nic, passed, set_rules, states
 from tests.support.lab import Refused, at
 from tests.support.machines import gpu, machine
+from tests.support.reservations import Blazar
 
 FIRST, SECOND = gpu(0, 0), gpu(0, 1)
 LEGACY = ForeignVm(name="legacy", cpus=[1, 2], devices=[FIRST.address])
@@ -215,6 +216,36 @@ def test_a_missing_gpu_that_returns_is_its_holder_s_again(lab):
     lab.settle()
 
     assert (states(lab), fate(lab, "a")) == ({FIRST.address: "held", SECOND.address: "free"}, ("h", False))
+
+
+def book_four_cores_and_lose_one(lab):
+    whole = machine([5], gib=64)
+    host = lab.add_host("h", whole)
+    lab.book("a", cores=4, memory_mib=4096)
+    host.hypervisor.machine = replace(whole, cores=whole.cores[:-1])
+    lab.settle()
+    assert fate(lab, "a") == ("h", True)
+
+
+def test_a_lease_that_has_lost_a_core_is_listed_by_blazar_as_it_was_booked(lab):
+    book_four_cores_and_lose_one(lab)
+
+    [lease] = Blazar(lab).get("/leases")["leases"]
+
+    assert (lease["degraded"], lease["reservations"][0]["vcpus"]) == (True, 8)
+
+
+@pytest.mark.parametrize("pinning", [{}, {"pinning": "dedicated"}], ids=["plain", "with a policy"])
+def test_a_lease_that_has_lost_a_core_runs_vms_on_the_others(lab, pinning):
+    book_four_cores_and_lose_one(lab)
+    wish = {"name": "v", "image": "tiny", "lease": "a", "memory_mib": 1024, **pinning}
+
+    with pytest.raises(Refused, match="lease"):
+        lab.post("/vms", cores=4, **wish)
+    lab.post("/vms", cores=3, **wish)
+    lab.settle()
+
+    assert (lab.vm("v")["state"], len(lab.vm("v")["vcpus"])) == ("running", 6)
 
 
 @pytest.mark.parametrize("start", ["now", at(12)], ids=["started", "booked"])

@@ -34,6 +34,11 @@ class Pool(NamedTuple):
     group: str = ""
     """Where GPU groups tell alike cards of a node apart: the slots of this pool's cards, with commas between."""
 
+    @property
+    def threads(self) -> int:
+        """The threads of one core of the pool. A shared vCPU counts as one, and a missing core has none."""
+        return 0 if self.variant == MISSING else int(self.variant or 1)
+
     def __str__(self) -> str:
         words = {
             Resource.MEMORY: "MiB of huge pages" if self.variant else "MiB of memory",

@@ -56,11 +56,15 @@ Size = tuple[int, int, int]
 
 
 def size_of(amounts: Amounts, promise: Request) -> Size:
-    """What one copy of a shape was given, which may be a default of its host's."""
+    """What one copy of a shape was given, which may be a default of its host's.
+
+    A core that has gone missing counts like the widest of the others.
+    """
     threads = memory_mib = 0
     for pool, amount in amounts.items():
         if pool.resource in DEDICATED:
-            threads += amount * int(pool.variant or 1)
+            width = pool.threads or max(other.threads for other in amounts if other.resource in DEDICATED)
+            threads += amount * (width or 1)
         elif pool.resource is Resource.MEMORY:
             memory_mib += amount
     cpus = promise.shape and promise.shape.cpus

@@ -122,11 +122,7 @@ def plan_cores(
     shared = total(offered, Resource.SHARED_VCPUS) > 0 and Resource.CORES in resources
     if cpus.pinning is Pinning.NONE and cpus.vcpus and shared:
         resources = (Resource.SHARED_VCPUS,)
-    usable = {
-        p: n
-        for p, n in offered.items()
-        if p.resource in resources and int(p.variant or 1) >= cpus.least_threads
-    }
+    usable = {p: n for p, n in offered.items() if p.resource in resources and p.threads >= cpus.least_threads}
     # What each core would carry, least first: any cores then carry as much as the same number from the front.
     by_node = [_loads(cpus, on_node(usable, node)) for node in nodes_of(usable)]
     if not by_node:
@@ -172,9 +168,7 @@ def deal_blocks(blocks: int, vcpus: Sequence[int], room: Sequence[int]) -> list[
 
 
 def _loads(cpus: GuestCpus, pools: Amounts) -> list[int]:
-    return sorted(
-        cpus.carried_by(int(pool.variant or 1)) for pool, count in pools.items() for _ in range(count)
-    )
+    return sorted(cpus.carried_by(pool.threads) for pool, count in pools.items() for _ in range(count))
 
 
 def _cores_for(vcpus: int, loads: Sequence[int]) -> int:

@@ -65,7 +65,7 @@ class Demand:
     def core_pools(self, among: Amounts) -> list[Pool]:
         """Return the pools whose cores suit the demand, in the order in which they are taken."""
         pools = (pool for resource in self.core_resources for pool in among if pool.resource is resource)
-        return [pool for pool in pools if int(pool.variant or 1) >= self.least_threads]
+        return [pool for pool in pools if pool.threads >= self.least_threads]
 
 
 def block_mib(page_size_kib: int | None) -> int:

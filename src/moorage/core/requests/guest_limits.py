@@ -68,7 +68,7 @@ def _fixed_vcpus(cpus: GuestCpus | None) -> int | None:
 
 
 def _carried(pool: Pool, cpus: GuestCpus | None) -> int:
-    threads = int(pool.variant) if pool.variant.isdecimal() else 1
+    threads = pool.threads or 1
     return cpus.carried_by(threads) if cpus else threads
 
 

@@ -24,7 +24,7 @@ def with_emulator_core(shape: Shape, offered: Collection[Amounts]) -> Shape:
     pools = [{p: n for p, n in each.items() if p.resource is Resource.ISOLATED_CORES} for each in offered]
     on_hosts = [total(each, Resource.ISOLATED_CORES) for each in pools]
     on_nodes = [sum(on_node(each, node).values()) for each in pools for node in nodes_of(each)]
-    threads = min((int(pool.variant or 1) for each in pools for pool in each), default=1)
+    threads = min((pool.threads for each in pools for pool in each), default=1)
     cores = shape.cores or -(-(cpus.vcpus or 0) // max(1, cpus.carried_by(threads)))
     if cores in (max(on_hosts, default=0), max(on_nodes, default=0)) and not cpus.isolated_emulator:
         return replace(shape, cpus=shape.cpus and replace(cpus, shared_emulator=False))
