@@ -7,13 +7,13 @@ nonsense, only goes without them.
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from moorage.agent.hypervisor import Hypervisor
 from moorage.agent.seed import keys_script
+from moorage.agent.streams.event_loop import Spawn
 from moorage.client.commands import outcome_of
 from moorage.client.connection import Connection, path
 from moorage.core.clock import DAY, HOUR, MINUTE, Clock
@@ -58,7 +58,7 @@ class Channel:
         self._running: set[str] = set()
         self._reported_at = self._failed_at = -math.inf
 
-    def visit(self, running: Iterable[DesiredVm], spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+    def visit(self, running: Iterable[DesiredVm], spawn: Spawn) -> None:
         """Begin the visits that are due. They need no service, so a host that is cut off still warns."""
         now, vms = self._clock(), {vm.id: vm for vm in running}
         self._running = set(vms)

@@ -15,6 +15,7 @@ from moorage.agent.hypervisor import disk_gone
 from moorage.agent.seed import seed_disk
 from moorage.core.errors import Conflict
 from moorage.core.guests.console import TAIL_BYTES
+from moorage.core.guests.images import QCOW2_MAGIC
 from moorage.wire.agent import DesiredVm, ImageFile
 
 GIB = 1 << 30
@@ -23,10 +24,10 @@ GUEST_SHARE = 0.9
 LEAST_FREE_BYTES = 256 << 20
 """With less, the host's disk counts as full: no guest starts, and none that was paused for it goes on."""
 
-_CLUSTER_BITS = 16
-_CLUSTER = 1 << _CLUSTER_BITS
+CLUSTER_BITS = 16
+_CLUSTER = 1 << CLUSTER_BITS
 _HEADER = struct.Struct(">4sIQIIQIIQQIIQQQQII")
-_BACKING_FORMAT_EXTENSION = 0xE2792ACA
+BACKING_FORMAT_EXTENSION = 0xE2792ACA
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,10 +128,7 @@ class Disks:
         if files.disk.exists():
             return False
         with folder.replacing(files.disk) as file:
-            # A relative name, so that the data folder can be moved.
-            file.write(
-                empty_overlay(f"../../../images/{vm.image.sha256}", vm.image.format, vm.disk_gib * GIB)
-            )
+            file.write(empty_overlay(backing_name_of(vm.image), vm.image.format, vm.disk_gib * GIB))
         return True
 
     def must_grow(self, vm: DesiredVm) -> bool:
@@ -190,6 +188,11 @@ class Disks:
         return self._vms / vm_id / str(generation)
 
 
+def backing_name_of(image: ImageFile) -> str:
+    """Return the path by which a disk names its image. It is relative, so that the data folder can be moved."""
+    return f"../../../images/{image.sha256}"
+
+
 def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> bytes:
     """Return an empty qcow2 version 3 file on top of a backing image, so that hosts need no qemu-img.
 
@@ -200,13 +203,13 @@ def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> by
     l1_entries = math.ceil(size_bytes / bytes_per_l1_entry)
     clusters = 3 + math.ceil(l1_entries * 8 / _CLUSTER)
     name, kind = backing_name.encode(), backing_format.encode()
-    extensions = struct.pack(">II8s", _BACKING_FORMAT_EXTENSION, len(kind), kind) + bytes(8)
+    extensions = struct.pack(">II8s", BACKING_FORMAT_EXTENSION, len(kind), kind) + bytes(8)
     fields = {
-        "magic": b"QFI\xfb",
+        "magic": QCOW2_MAGIC,
         "version": 3,
         "backing_file_offset": _HEADER.size + len(extensions),
         "backing_file_size": len(name),
-        "cluster_bits": _CLUSTER_BITS,
+        "cluster_bits": CLUSTER_BITS,
         "size": size_bytes,
         "crypt_method": 0,
         "l1_size": l1_entries,
@@ -231,7 +234,7 @@ def empty_overlay(backing_name: str, backing_format: str, size_bytes: int) -> by
 def _image_under(disk: Path) -> str:
     with disk.open("rb") as file:
         magic, _, offset, length, *_ = _HEADER.unpack(file.read(_HEADER.size))
-        if magic != b"QFI\xfb":
+        if magic != QCOW2_MAGIC:
             raise ValueError(f"{disk} is not a qcow2 file")
         file.seek(offset)
         return Path(file.read(length).decode()).name

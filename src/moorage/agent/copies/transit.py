@@ -3,7 +3,6 @@
 An arriving disk lies in `incoming/` until the service has made its VM this host's, so nothing can boot from a part.
 """
 
-import os
 import shutil
 import struct
 from contextlib import suppress
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Literal
 
 from moorage.agent import folder
-from moorage.agent.disks import GIB, Disks
+from moorage.agent.disks import BACKING_FORMAT_EXTENSION, CLUSTER_BITS, GIB, Disks, backing_name_of
 from moorage.core.errors import Conflict, MoorageError
 from moorage.core.guests.images import QCOW2_MAGIC
+from moorage.files import sync_folder
 from moorage.wire.agent import CopyOrder, DesiredVm
 
 Name = Literal["disk.qcow2", "nvram.fd", "console.log"]
@@ -24,9 +24,8 @@ MOST_SMALL_BYTES = 128 << 20
 
 _HEADER = struct.Struct(">4sIQIIQI36xQ20xI")
 _EXTENSION = struct.Struct(">II")
-_BACKING_FORMAT, _DATA_FILE = 0xE2792ACA, 0x44415441
+_DATA_FILE_EXTENSION = 0x44415441
 _DIRTY_OR_CORRUPT = 0b11
-_CLUSTER_BITS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +116,7 @@ class Transit:
             for file in files:
                 (self.home(vm) / file.name).touch(mode=0o600)
             for each in (self.home(vm), self.home(vm).parent, self._incoming, self._incoming.parent):
-                _sync(each)
+                sync_folder(each)
         return self.note(Arrival(vm, files))
 
     def home(self, vm: DesiredVm) -> Path:
@@ -129,10 +128,11 @@ class Transit:
 
     def seal(self, arrival: Arrival) -> Arrival:
         """Mark a whole copy as verified, unless QEMU would open another file than the VM's image for it."""
-        if not arrival.verified:
-            with (self.home(arrival.vm) / NAMES[0]).open("rb") as disk:
-                require_plain_overlay(disk.read(1 << _CLUSTER_BITS), arrival.vm)
-        return arrival if arrival.verified else self.note(replace(arrival, verified=True))
+        if arrival.verified:
+            return arrival
+        with (self.home(arrival.vm) / NAMES[0]).open("rb") as disk:
+            require_plain_overlay(disk.read(1 << CLUSTER_BITS), arrival.vm)
+        return self.note(replace(arrival, verified=True))
 
     def place(self, vm_id: str) -> Arrival | None:
         """Put a verified disk where VMs boot from, and return its arrival. Does nothing if there is none."""
@@ -141,7 +141,7 @@ class Transit:
             return None
         self._disks.take_in(arrival.vm, self.home(arrival.vm))
         with folder.writing_to(self._incoming):
-            _sync(self._disks.files(arrival.vm).disk.parents[2])
+            sync_folder(self._disks.files(arrival.vm).disk.parents[2])
         return arrival
 
     def discard(self, vm_id: str) -> None:
@@ -169,13 +169,13 @@ def require_plain_overlay(first_cluster: bytes, vm: DesiredVm) -> None:
             at += 8 + -(-length // 8) * 8
     except struct.error:
         raise _unsafe("its header is damaged") from None
-    if (magic, version, bits, encryption) != (QCOW2_MAGIC, 3, _CLUSTER_BITS, 0):
+    if (magic, version, bits, encryption) != (QCOW2_MAGIC, 3, CLUSTER_BITS, 0):
         raise _unsafe("it is not a qcow2 file of the kind that Moorage makes")
-    if features & ~_DIRTY_OR_CORRUPT or any(kind == _DATA_FILE for kind, _ in extensions):
+    if features & ~_DIRTY_OR_CORRUPT or any(kind == _DATA_FILE_EXTENSION for kind, _ in extensions):
         raise _unsafe("it keeps its data in another file, or uses a feature that Moorage does not")
-    formats = {content for kind, content in extensions if kind == _BACKING_FORMAT}
+    formats = {content for kind, content in extensions if kind == BACKING_FORMAT_EXTENSION}
     backing = first_cluster[name_at : name_at + name_bytes] if name_at else b""
-    if (backing, formats) != (f"../../../images/{vm.image.sha256}".encode(), {vm.image.format.encode()}):
+    if (backing, formats) != (backing_name_of(vm.image).encode(), {vm.image.format.encode()}):
         raise _unsafe("it does not rest on the VM's image")
     if size > vm.disk_gib * GIB:
         raise _unsafe(f"it is larger than the {vm.disk_gib} GiB that were booked")
@@ -198,11 +198,3 @@ def _unsafe(why: str) -> Conflict:
         f"The disk was refused: {why}.",
         "Look at it with `qemu-img info` on the host that has it.",
     )
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
