@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from moorage.core.capacity.gpu_models import AMD, NVIDIA
 from moorage.core.capacity.topology import Device
 from moorage.core.cpulist import format_cpulist
 from moorage.core.guests.commands import Script
@@ -36,7 +37,7 @@ true
 """,
 )
 
-GPU_TOOLS = {"10de": ("nvidia-smi",), "1002": ("amd-smi", "rocm-smi")}
+GPU_TOOLS = {NVIDIA: ("nvidia-smi",), AMD: ("amd-smi", "rocm-smi")}
 """By PCI vendor."""
 
 _KERNEL_SHARE, _KERNEL_MIB = 0.04, 160

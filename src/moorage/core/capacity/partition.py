@@ -146,6 +146,10 @@ def page_pools(node: Node, division: Partition = UNDIVIDED) -> list[PagePool]:
     return list({pool.size_kib: pool for pool in (*found, *division.pages) if pool.node == node.id}.values())
 
 
+def all_page_pools(machine: Machine, division: Partition = UNDIVIDED) -> tuple[PagePool, ...]:
+    return tuple(pool for node in machine.nodes for pool in page_pools(node, division))
+
+
 def pages_in(pools: Iterable[PagePool], key: tuple[int, int]) -> int:
     return sum(pool.pages for pool in pools if pool.key == key)
 

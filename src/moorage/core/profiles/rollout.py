@@ -179,7 +179,7 @@ def _ordered(
 
     originals = standing.originals
     if standing.settings.manages(Part.MEMORY):
-        found = [pool for node in host.inventory.machine.nodes for pool in partition.page_pools(node)]
+        found = partition.all_page_pools(host.inventory.machine)
         first = {pool.key: pool.pages for pool in (*found, *originals)}
         originals = tuple(PagePool(*key, first.get(key, 0)) for key in sorted(managed))
     return division, replace(
@@ -217,12 +217,10 @@ def unmet(order: TuningOrder, answer: TuningResult) -> Iterator[Difference]:
 
 
 def differences(inventory: Inventory, applied: Partition, wanted: Partition) -> Iterator[Difference]:
-    machine = inventory.machine
     yield from cpu_differences(
         targets.divided(inventory, applied).cpus, targets.divided(inventory, wanted).cpus
     )
-    have = tuple(pool for node in machine.nodes for pool in partition.page_pools(node, applied))
-    yield from page_differences(have, wanted.pages)
+    yield from page_differences(partition.all_page_pools(inventory.machine, applied), wanted.pages)
     old, new = dict(applied.platform_mib), dict(wanted.platform_mib)
     for node in sorted(old | new):
         if old.get(node) != new.get(node):

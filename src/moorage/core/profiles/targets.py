@@ -109,8 +109,7 @@ def goal(host: Host, applied: Partition, settings: Settings, originals: Sequence
     if settings.manages(Part.CPUS):
         wanted = _with_cores(host, wanted, settings)
     if settings.manages(Part.MEMORY):
-        machine = host.inventory.machine
-        found = [pool for node in machine.nodes for pool in partition.page_pools(node)]
+        found = partition.all_page_pools(host.inventory.machine)
         restoring = [p for p in originals if not (_has(applied.pages, p) and _has(found, p))]
         pages = {pool.key: pool for pool in (*restoring, *_asked_pages(settings))}
         wanted = replace(wanted, platform_mib=_platform_mib(settings), pages=tuple(sorted(pages.values())))
