@@ -3,9 +3,11 @@
 import pytest
 
 from moorage.core.clock import HOUR, iso
+from tests.support.compute import Nova
 from tests.support.lab import Refused, at
 from tests.support.manifests import apply, changes, native, plan
 from tests.support.reservations import Blazar, instances
+from tests.support.stacks import SERVER, Heat, resource, template
 
 
 @pytest.fixture
@@ -57,6 +59,27 @@ def test_no_way_to_book_gets_round_a_users_limits(lab, people):
     ada.call("PUT", "/images/one", content=b"1" * 512)
     assert refusal(ada.call, "PUT", "/images/two", content=b"2" * 512).code == "quota.disk"
     bob.call("PUT", "/images/two", content=b"2" * 512)
+
+
+def test_the_servers_of_a_stack_count_together_for_their_user(lab, people):
+    ada, _, tess = people
+    Nova(lab).add_flavor("small")
+    tess.patch("/quotas/course/per-user", cores=2)
+    server = resource(SERVER, flavor="small", image="tiny")
+    _, message = Heat(ada).refusal("POST", template(**dict.fromkeys("abc", server)))
+    assert "the account of ada in project course may hold 2" in message
+    Heat(ada).create(template(a=server))
+
+
+def test_a_series_and_a_job_name_the_user_whose_limit_holds_them_up(lab, people):
+    ada, _, tess = people
+    tess.patch("/quotas/course/per-user", gpu_hours=1, preemptible_gpus=1)
+    weekly = {"start": iso(at(12)), "length_s": HOUR, "repeat": "weekly", "until": "2027-03-09"}
+    (reason,) = refusal(ada.post, "/series", name="lab", gpus=1, time_zone="UTC", **weekly).error["reasons"]
+    assert "Over quota: the account of ada in project course" in reason["message"]
+    job = {"command": ["true"], "image": "tiny", "length_s": HOUR, "preemptible": True}
+    refused = refusal(ada.post, "/jobs", name="j", gpus=2, **job)
+    assert (refused.code, "the account of ada" in refused.message) == ("quota.preemptible_gpus", True)
 
 
 def test_hours_of_a_vm_that_is_gone_still_count_for_its_user(lab, people):

@@ -79,7 +79,7 @@ class _TaskBooker:
 
 def _not_now(db: Reader, plan: Plan) -> Conflict:
     """Return why a preemptible task cannot start now. It takes no lease until it can, or its time would run."""
-    allowance = quotas.allowance_of(db, plan.lease.project_id)
+    allowance = quotas.allowance_of(db, plan.lease.project_id, user_id=plan.lease.user_id)
     uses = {key: Use.of(claim) for key, claim in plan.draft.claims.items()}
     if allowance and (excess := allowance.excess_of(uses)):
         return quotas.refused(allowance, excess)

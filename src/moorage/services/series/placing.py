@@ -14,7 +14,7 @@ from moorage.services.base.site import Site
 from moorage.services.catalog import mounts, networks
 from moorage.services.catalog.images import find_image
 from moorage.services.leases import booking
-from moorage.services.ledger import writer
+from moorage.services.ledger import quotas, writer
 from moorage.services.vms import vm_actions
 from moorage.services.vms.setups import Setup
 from moorage.store.disks import disks
@@ -93,7 +93,7 @@ def over_quota(
     for lease in dates:
         added = {} if within else taken | {c.id: every[c.id] for c in own if c.lease_id == lease.id}
         if excess := allowance.excess_of_window(lease.window) or (added and allowance.excess_of(added)):
-            found[lease.id] = f"Over quota: project {allowance.project} {excess.message}"
+            found[lease.id] = f"Over quota: {quotas.holder(allowance.project, excess.user)} {excess.message}"
         else:
             taken = added
     return found

@@ -69,15 +69,22 @@ class Batch:
     def create(self, tx: Writer, name: str, image: ImageRecord, *, unique: bool = True) -> list[VmRecord]:
         """Create and start the VMs. Several are numbered."""
         site, shape = self._site, self._request.shape
-        booked = list(self._draft.claims.values())
-        # The ledger cannot tell whose these claims are, as their VMs come after them.
-        quotas.require_personal(tx, self._owner.project_id, self._owner.user_id, booked)
-        writer.commit(tx, booked)
+        write_claims(tx, self._owner, self._draft)
         added = vm_actions.add_pending(
             site, tx, self._owner.user_id, name, image, self._seats, shape, self._setup, unique=unique
         )
         lifecycle.advance_hosts(site, tx, self._draft.hosts)
         return added
+
+
+def write_claims(tx: Writer, owner: Caller, draft: Draft) -> None:
+    """Write the claims of new VMs, or refuse them if they exceed their owner's own limits.
+
+    The ledger cannot tell whose these claims are, as their VMs come after them.
+    """
+    booked = list(draft.claims.values())
+    quotas.require_personal(tx, owner.project_id, owner.user_id, booked)
+    writer.commit(tx, booked)
 
 
 def _no_room(draft: Draft, request: Request) -> Conflict:

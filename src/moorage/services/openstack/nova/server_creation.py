@@ -17,7 +17,7 @@ from moorage.services.base.site import Site
 from moorage.services.catalog import flavors, networks
 from moorage.services.catalog.images import find_image
 from moorage.services.identity import ssh_keys
-from moorage.services.ledger import lifecycle, writer
+from moorage.services.ledger import lifecycle
 from moorage.services.ledger.planning import plan_and_write
 from moorage.services.openstack.blazar import lookup
 from moorage.services.openstack.neutron import ports
@@ -155,7 +155,7 @@ class Group:
         return same and self._draft.holds_in(tx.fleet, self._site.terms(tx))
 
     def commit(self, tx: Writer) -> None:
-        writer.commit(tx, list(self._draft.claims.values()))
+        open_ended.write_claims(tx, self._caller, self._draft)
         for template, alike in groupby(self._planned, key=lambda each: each[0]):
             orders, seats = zip(*((order, seat) for _, order, seat in alike), strict=True)
             names, shape = [order.labels.name for order in orders], template.request.shape
