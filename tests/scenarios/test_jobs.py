@@ -11,6 +11,7 @@ from moorage.services.jobs.logs import Log
 from moorage.store.jobs import folders, jobs, tasks
 from moorage.wire.jobs import MOST_WAITING
 from tests.support.lab import Refused, at
+from tests.support.manifests import apply, native
 
 
 @pytest.fixture
@@ -222,6 +223,15 @@ def test_a_preemptible_job_waits_for_idle_room_but_not_for_what_can_never_be(lab
     lab.patch("/quotas/admin", preemptible_gpus=1)
     with pytest.raises(Refused, match=r"quota\.preemptible_gpus"):
         run(lab, "true", gpus=2, preemptible=True)
+
+
+def test_a_project_whose_only_job_was_never_booked_is_not_deleted(lab):
+    project = native("Project", "vision")
+    apply(lab, project)
+    lab.book("owner", hosts=1)
+    run(lab, "true", preemptible=True, project="vision")
+    with pytest.raises(Refused, match="Project vision has jobs"):
+        apply(lab, project, delete=True)
 
 
 def test_a_job_needs_an_agent_that_runs_jobs(lab):

@@ -14,6 +14,7 @@ from moorage.store import identity
 from moorage.store.identity import MembershipRecord, ProjectRecord, UserRecord, projects, users
 from moorage.store.identity import memberships as membership_rows
 from moorage.store.identity import tokens as token_rows
+from moorage.store.jobs import jobs
 from moorage.store.leases import leases
 from moorage.store.machine_sets import sets
 from moorage.store.mounts import mounts
@@ -115,6 +116,7 @@ def remove_project(tx: Writer, project: ProjectRecord) -> None:
     owned: dict[str, Callable[..., object]] = {
         "users": lambda db, **where: users.first(db, **where) or membership_rows.first(db, **where),
         "leases, past or present": leases.first,
+        "jobs": jobs.first,
         "VMs": vms.first,
         "machine sets": sets.first,
         "images": images.first,
