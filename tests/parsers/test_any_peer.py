@@ -229,6 +229,16 @@ def test_the_sample_of_a_sign_on_is_sound():
     assert (person.subject, person.name, person.groups) == ("42", "ada", {"lab"})
 
 
+def test_a_failure_without_words_is_named_by_its_kind():
+    def answer(_):
+        raise httpx2.ReadTimeout("")
+
+    with httpx2.Client(transport=httpx2.MockTransport(answer)) as http:
+        provider = Provider(SignOn(_ISSUER, "moorage"), lambda: MONDAY, http)
+        with pytest.raises(MoorageError, match=r"cannot be reached \(ReadTimeout\)"):
+            provider.require_up()
+
+
 @fuzzed(120)
 @given(damaged_json(_ANSWERS))
 @example(changed(_ANSWERS, ("/.well-known/openid-configuration", "authorization_endpoint"), lambda _: "//["))

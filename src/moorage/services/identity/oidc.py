@@ -203,7 +203,7 @@ class Provider:
                 f"answers {error.request.url.path} with {error.response.status_code}"
             ) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise self._trouble(f"cannot be reached ({error or type(error).__name__})") from None
+            raise self._trouble(f"cannot be reached ({str(error) or type(error).__name__})") from None
         except (msgspec.DecodeError, UnicodeError) as error:
             raise self._trouble(f"gave an answer that cannot be read ({error})") from None
 
