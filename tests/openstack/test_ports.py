@@ -8,7 +8,7 @@ from moorage.store.networks import reserved_ports
 from moorage.store.stacks import stacks
 from tests.support.clients import Service
 from tests.support.compute import Nova, small_cloud
-from tests.support.lab import Refused
+from tests.support.lab import Refused, at
 from tests.support.networks import cards
 from tests.support.stacks import SERVER, Heat, resource, template
 
@@ -38,6 +38,25 @@ def lan(lab):
     small_cloud(lab)
     settings = {"subnet": "192.0.2.0/24", "range": "192.0.2.1-192.0.2.4", "gateway": "192.0.2.1"}
     return lab.post("/networks", name="lan", bridge="br0", **settings)["id"]
+
+
+def test_a_private_port_is_down_in_a_lease_without_a_private_network(lab, lan):
+    lab.post("/networks", name="private", bridge="br0", vlans="100-101")
+    lab.book("kept", "now", at(10), cores=1, image="tiny", private_network=True)
+    lab.settle()
+    interfaces = f"/servers/{lab.vm('kept')['id']}/os-interface"
+
+    def states():
+        return (
+            [port["status"] for port in Neutron(lab).get("/ports")["ports"]],
+            [each["port_state"] for each in Nova(lab).get(interfaces)["interfaceAttachments"]],
+        )
+
+    assert states() == (["ACTIVE", "ACTIVE"],) * 2
+    lab.jump_to(at(10, 5))
+    lab.book("plain", resume="kept")
+    lab.settle()
+    assert states() == (["ACTIVE", "DOWN"],) * 2
 
 
 def test_a_port_keeps_its_address_from_one_server_to_the_next(lab, lan):

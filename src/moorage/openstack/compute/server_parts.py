@@ -41,19 +41,20 @@ def show_action(call: TheCall, server_id: str, request_id: str) -> Response:
 @router.get("/os-interface")
 def list_interfaces(call: TheCall, server_id: str) -> Response:
     server = find(call, server_id)
-    own = (port.record for port in ports.list_ports(call.site, call.caller) if port.server_id == server.vm.id)
+    every = ports.list_ports(call.site, call.caller)
+    own = ((port.record, port.status) for port in every if port.server_id == server.vm.id)
     views = [
         {
             "port_id": port.id,
             "net_id": port.network_id,
             "mac_addr": port.mac,
-            "port_state": "ACTIVE",
+            "port_state": status,
             "fixed_ips": [{"subnet_id": ports.subnet_id(port.network_id), "ip_address": port.address}]
             if port.address
             else [],
             "tag": None,
         }
-        for port in own
+        for port, status in own
     ]
     return edge.reply({"interfaceAttachments": [call.fields(view, {"tag": 70}) for view in views]})
 

@@ -109,7 +109,7 @@ def _view(port: Port) -> listing.View:
         "fixed_ips": [fixed] if record.address else [],
         "device_id": port.server_id or "",
         "device_owner": "compute:nova" if port.server_id else "",
-        "status": "ACTIVE" if port.server_id else "DOWN",
+        "status": port.status,
         "admin_state_up": True,
         "security_groups": [ports.default_group_id(record.project_id)],
         "port_security_enabled": port.anti_spoofing,

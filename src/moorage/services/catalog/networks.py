@@ -269,6 +269,19 @@ def ports_of(db: Db, vm_ids: Collection[str]) -> dict[str, list[Attached]]:
     return attached
 
 
+def plugged_ports_of(db: Db, guests: Collection[VmRecord]) -> dict[str, list[Attached]]:
+    """Return the VMs' ports, but for one on a pool of which a VM's present lease holds no VLAN."""
+    attached = ports_of(db, [vm.id for vm in guests])
+    pooled = [vm for vm in guests if vm.claim_id and any(each and each.vlans for _, each in attached[vm.id])]
+    private = private_networks.by_key(db, [vm.lease_id for vm in pooled])
+    for vm in pooled:
+        pool_id = private[vm.lease_id].network_id if vm.lease_id in private else None
+        attached[vm.id] = [
+            (port, each) for port, each in attached[vm.id] if not (each and each.vlans) or each.id == pool_id
+        ]
+    return attached
+
+
 def _unused_addresses(
     db: Db, network: NetworkRecord | None, wanted: int, spoken_for: Collection[str] = ()
 ) -> Sequence[str | None]:

@@ -27,7 +27,6 @@ from moorage.store.hosts import HostRecord, hosts
 from moorage.store.identity import projects, users
 from moorage.store.jobs import tasks
 from moorage.store.leases import LeaseRecord, leases
-from moorage.store.networks import private_networks
 from moorage.store.transactions import Reader
 from moorage.store.vms import ImageRecord, VmRecord, images, once_named, vms
 from moorage.wire.gpu_use import GpuLoad, GpuUse
@@ -120,7 +119,7 @@ def views(db: Reader, found: Sequence[VmRecord]) -> list[Vm]:
     homes, moving = hosts.by_key(db, home_ids.values()), move_views.moves_of(db, found)
     tenancies = leases.by_key(db, [seat.lease_id for seat in seats.values() if seat.lease_id])
     sources = images.by_key(db, [vm.image_id for vm in found])
-    ports = _plugged(db, found)
+    ports = networks.plugged_ports_of(db, found)
     mounted = mounts.of_vms(db, [vm.id for vm in found])
     cut_off = missing_network.warnings(db, ((vm, homes[home_ids[vm.id]]) for vm in found))
     measured = gpu_use.fresh(
@@ -157,19 +156,6 @@ def views(db: Reader, found: Sequence[VmRecord]) -> list[Vm]:
 def _seat_id(vm: VmRecord) -> str:
     """A VM that waits to be resumed is shown in the lease to come."""
     return vm.next_seat_id if vm.next_seat_id and vm.phase.waits else vm.seat_id
-
-
-def _plugged(db: Reader, found: Sequence[VmRecord]) -> dict[str, list[Attached]]:
-    """Return the VMs' ports, but for one on a pool of which a VM's present lease holds no VLAN."""
-    ports = networks.ports_of(db, [vm.id for vm in found])
-    pooled = [vm for vm in found if vm.claim_id and any(each and each.vlans for _, each in ports[vm.id])]
-    private = private_networks.by_key(db, [vm.lease_id for vm in pooled])
-    for vm in pooled:
-        pool_id = private[vm.lease_id].network_id if vm.lease_id in private else None
-        ports[vm.id] = [
-            (port, each) for port, each in ports[vm.id] if not (each and each.vlans) or each.id == pool_id
-        ]
-    return ports
 
 
 def _ports(vm: VmRecord, attached: Sequence[Attached]) -> list[Port]:

@@ -37,6 +37,12 @@ class Port:
     record: ReservedPortRecord
     server_id: str | None
     anti_spoofing: bool
+    plugged: bool
+    """A server has it, and it is not a private port that the server's present lease leaves out."""
+
+    @property
+    def status(self) -> str:
+        return "ACTIVE" if self.plugged else "DOWN"
 
 
 def subnet_id(network_id: str) -> str:
@@ -176,7 +182,8 @@ def find_reserved(db: Reader, project_id: str, typed: str) -> ReservedPortRecord
 def view(db: Reader, reserved: ReservedPortRecord) -> Port:
     port = ports.first(db, mac=reserved.mac)
     server_id = port.vm_id if port and not vms.get(db, port.vm_id).deleted else None
-    return Port(reserved, server_id, network_rows.get(db, reserved.network_id).anti_spoofing)
+    anti_spoofing = network_rows.get(db, reserved.network_id).anti_spoofing
+    return Port(reserved, server_id, anti_spoofing, plugged=server_id is not None)
 
 
 def _views(db: Reader, **scope: str) -> list[Port]:
@@ -190,8 +197,11 @@ def _views(db: Reader, **scope: str) -> list[Port]:
                 _derived_id("port", mac), *owner, port.network_id, mac, port.address
             )
     guarded = {network.id for network in networks.every(db) if network.anti_spoofing}
+    plugged = {port.mac for own in networks.plugged_ports_of(db, guests.values()).values() for port, _ in own}
     return [
-        Port(each, attached[mac].vm_id if mac in attached else None, each.network_id in guarded)
+        Port(
+            each, attached[mac].vm_id if mac in attached else None, each.network_id in guarded, mac in plugged
+        )
         for mac, each in records.items()
     ]
 

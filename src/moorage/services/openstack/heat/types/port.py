@@ -68,7 +68,7 @@ class NeutronPort(ResourceType[PortProperties]):
 
     def show(self, db: Reader, caller: Caller, physical_id: str) -> State:
         port = reserved_ports.get(db, physical_id)
-        server_id = ports.view(db, port).server_id
+        view = ports.view(db, port)
         fixed = {"subnet_id": ports.subnet_id(port.network_id), "ip_address": port.address}
         return {
             "id": port.id,
@@ -76,8 +76,8 @@ class NeutronPort(ResourceType[PortProperties]):
             "network_id": port.network_id,
             "mac_address": port.mac,
             "fixed_ips": [fixed] if port.address else [],
-            "device_id": server_id or "",
-            "status": "ACTIVE" if server_id else "DOWN",
+            "device_id": view.server_id or "",
+            "status": view.status,
             "tenant_id": port.project_id,
         }
 
