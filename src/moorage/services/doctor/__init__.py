@@ -4,6 +4,8 @@ It shares no logic with the code that it checks, so one mistake cannot both spoi
 All that it takes on trust is what each host offers. Nothing is judged by lateness: what is due may not be done yet.
 """
 
+from collections.abc import Iterable, Iterator
+
 from moorage.services.base.access import Caller
 from moorage.services.base.site import Site
 from moorage.services.doctor import (
@@ -26,7 +28,8 @@ from moorage.services.doctor import (
     suitability,
     units,
 )
-from moorage.services.doctor.snapshot import read_books
+from moorage.services.doctor.snapshot import Books, read_books
+from moorage.store.transactions import Reader
 from moorage.wire.audit import Verdict, Violation
 
 _HOST_RULES = {
@@ -59,20 +62,7 @@ def examine(site: Site, caller: Caller) -> Verdict:
         warnings += (warning for page in books.pages for warning in gpu_groups.split_links(page))
         warnings += (warning for page in books.pages for warning in gpu_groups.outside_partitions(page))
         warnings += people.warnings(db)
-        inflated = [
-            Violation(rule="gpu_use", host=page.name, message=message)
-            for page in books.pages
-            for message in gpu_sums.inflated(db, page)
-        ]
-        trespasses = list(mounts.trespasses(db))
-        unguarded = list(networks.violations(db))
-        unfair = [*queue.broken_promises(books), *queue.passed_over(db, books, site.policy)]
-        unsound = list(people.inconsistencies(db))
-        misused = list(images.misused(db))
-        unchained = list(series.broken_chains(db))
-        mismatched = list(jobs.mismatches(db))
-        astray = list(records.open_drains(db))
-        undated = list(records.undated_removals(db))
+        of_site = list(_site_violations(site, db, books))
         unheard = [host.name for host in db.fleet.values() if host.in_doubt]
     violations = [
         Violation(rule=rule, host=page.name, message=message)
@@ -80,24 +70,7 @@ def examine(site: Site, caller: Caller) -> Verdict:
         for rule, check in _HOST_RULES.items()
         for message in dict.fromkeys(check(page))
     ]
-    violations += (Violation(rule="leases", host=None, message=m) for m in records.lease_mismatches(books))
-    violations += (Violation(rule="preemptible", host=None, message=m) for m in preemptible.mismatches(books))
-    violations += (Violation(rule="queue", host=None, message=m) for m in unfair)
-    violations += inflated
-    violations += (Violation(rule="series", host=None, message=m) for m in unchained)
-    violations += (Violation(rule="people", host=None, message=m) for m in unsound)
-    violations += (Violation(rule="mounts", host=None, message=m) for m in trespasses)
-    violations += (Violation(rule="networks", host=None, message=m) for m in unguarded)
-    violations += (Violation(rule="jobs", host=None, message=m) for m in mismatched)
-    violations += (Violation(rule="images", host=None, message=m) for m in misused)
-    violations += (
-        Violation(rule="drains", host=name, message=f"{name} is drained, and takes new work.")
-        for name in astray
-    )
-    violations += (
-        Violation(rule="events", host=name, message=f"No event says when {name} was removed.")
-        for name in undated
-    )
+    violations += of_site
     return Verdict(
         ok=not violations,
         hosts=sum(not page.removed for page in books.pages),
@@ -108,3 +81,27 @@ def examine(site: Site, caller: Caller) -> Verdict:
         unheard=unheard,
         warnings=warnings,
     )
+
+
+def _site_violations(site: Site, db: Reader, books: Books) -> Iterator[Violation]:
+    """Yield the violations of the rules that need more than one host's page."""
+
+    def broken(rule: str, messages: Iterable[str], host: str | None = None) -> Iterator[Violation]:
+        return (Violation(rule=rule, host=host, message=message) for message in messages)
+
+    yield from broken("leases", records.lease_mismatches(books))
+    yield from broken("preemptible", preemptible.mismatches(books))
+    yield from broken("queue", queue.broken_promises(books))
+    yield from broken("queue", queue.passed_over(db, books, site.policy))
+    for page in books.pages:
+        yield from broken("gpu_use", gpu_sums.inflated(db, page), page.name)
+    yield from broken("series", series.broken_chains(db))
+    yield from broken("people", people.inconsistencies(db))
+    yield from broken("mounts", mounts.trespasses(db))
+    yield from broken("networks", networks.violations(db))
+    yield from broken("jobs", jobs.mismatches(db))
+    yield from broken("images", images.misused(db))
+    for name in records.open_drains(db):
+        yield Violation(rule="drains", host=name, message=f"{name} is drained, and takes new work.")
+    for name in records.undated_removals(db):
+        yield Violation(rule="events", host=name, message=f"No event says when {name} was removed.")
