@@ -42,7 +42,7 @@ def page(
     views = _in_order(views, query, fields)
     ids, marker = [view["id"] for view in views], query.get("marker")
     if marker is not None and marker not in ids:
-        raise _bad("marker", "the id of something that is listed")
+        raise bad_query("marker", "the id of something that is listed")
     start = 0 if marker is None else ids.index(marker) + 1
     end = start + number("limit", query["limit"]) if "limit" in query else len(views)
     kept = [pair for pair in query.multi_items() if pair[0] != "marker"]
@@ -60,7 +60,7 @@ def has(value: object, texts: Sequence[str]) -> bool:
 
 def number(name: str, text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise _bad(name, "a whole number")
+        raise bad_query(name, "a whole number")
     return int(text)
 
 
@@ -75,7 +75,7 @@ def _in_order(views: Sequence[View], query: QueryParams, fields: Collection[str]
     ordered = list(views)
     for key, way in reversed(orders):
         if key not in fields or way not in ("asc", "desc"):
-            raise _bad("sort", f"one of {', '.join(fields)}, with asc or desc")
+            raise bad_query("sort", f"one of {', '.join(fields)}, with asc or desc")
         ordered.sort(key=lambda view: _rank(view[key]), reverse=way == "desc")
     return ordered
 
@@ -84,7 +84,7 @@ def _rank(value: object) -> tuple[bool, int, str]:
     return value is not None, value if isinstance(value, int) else 0, str(value)
 
 
-def _bad(name: str, expected: str) -> Invalid:
+def bad_query(name: str, expected: str) -> Invalid:
     return Invalid(
         "query.invalid", f"The parameter {name} must be {expected}.", "Correct it, or leave it out."
     )

@@ -80,14 +80,15 @@ def revoke_feed(visit: Submitting) -> Response:
 @router.post("/password")
 def set_password(visit: Submitting) -> Response:
     def change() -> Response:
-        form, client = visit.form, visit.request.client
+        form = visit.form
         if "again" in form and form["again"] != form.get("password"):
             raise Invalid("password.mismatch", "The two new passwords differ.", "Type them both again.")
         order = forms.parse(
             UserChange, password=form.get("password", ""), old_password=form.get("old_password")
         )
-        address = client.host if client else ""
-        accounts.change_user(visit.site, visit.caller, visit.caller.user_id, order, address, visit.token)
+        accounts.change_user(
+            visit.site, visit.caller, visit.caller.user_id, order, visit.address, visit.token
+        )
         return see("account", done="password_set")
 
     return visit.attempt(change, _page)

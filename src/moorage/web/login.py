@@ -74,8 +74,7 @@ def choose_project(visit: Submitting) -> Response:
 
 def _by_password(visit: Visit) -> Cookie:
     login = forms.parse(Login, user=visit.form.get("user"), password=visit.form.get("password"))
-    client = visit.request.client
-    return Cookie("password", logins.log_in(visit.site, login, client.host if client else "", "web").token)
+    return Cookie("password", logins.log_in(visit.site, login, visit.address, "web").token)
 
 
 def _by_token(visit: Visit) -> Cookie:

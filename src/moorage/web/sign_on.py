@@ -34,9 +34,8 @@ def leave(visit: Anyone, next: str = "") -> Response:
 @router.post("/account/sign-on")
 def leave_to_connect(visit: Submitting) -> Response:
     def show_link() -> Response:
-        flow, client = Flow(_way_back(visit)), visit.request.client
-        password, address = visit.form.get("password", ""), client.host if client else ""
-        ticket = sign_on.leave_to_connect(visit.site, visit.caller, password, address, flow)
+        flow, password = Flow(_way_back(visit)), visit.form.get("password", "")
+        ticket = sign_on.leave_to_connect(visit.site, visit.caller, password, visit.address, flow)
         # The pages' policy lets no form lead to another site, not even by a redirect.
         response = visit.render("sign_on", url=sign_on.authorization_url(visit.site, flow))
         kept = {"verifier": flow.verifier, "ticket": ticket, "next": link("account")}

@@ -57,12 +57,11 @@ def change_account(visit: Submitting, name: str) -> Response:
     """Change what the form has a field for. Each form on the page has one."""
 
     def change() -> Response:
-        form, client = visit.form, visit.request.client
+        form = visit.form
         expires_at = forms.local_time(form, "expiry") if "expiry" in form else form.get("expires_at")
         given = {field: form.get(field) for field in ("role", "enabled", "mail", "password")}
         order = forms.parse(UserChange, **given, expires_at=expires_at)
-        address = client.host if client else ""
-        user = accounts.change_user(visit.site, visit.caller, name, order, address, visit.token)
+        user = accounts.change_user(visit.site, visit.caller, name, order, visit.address, visit.token)
         return see("users", user.id, done="account_changed")
 
     return visit.attempt(change, partial(_page, name=name))

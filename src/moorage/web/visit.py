@@ -34,6 +34,10 @@ class Visit:
         return cookie.secret if cookie else ""
 
     @property
+    def address(self) -> str:
+        return self.request.client.host if self.request.client else ""
+
+    @property
     def base_url(self) -> str:
         """The public URL if one is set, else the address that the browser used."""
         scheme = "https" if cookies.is_https(self.request) else "http"

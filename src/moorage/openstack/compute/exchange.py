@@ -12,6 +12,7 @@ from starlette.datastructures import QueryParams
 from moorage.core.clock import Instant, iso
 from moorage.core.errors import Invalid, MoorageError, NotFound, did_you_mean
 from moorage.openstack import edge
+from moorage.openstack.listing import bad_query, number
 from moorage.openstack.microversions import Microversions, Version
 from moorage.services.base.access import Caller
 from moorage.services.base.site import Site
@@ -94,10 +95,7 @@ class Call:
             raise bad_query(name, "true or false") from None
 
     def number(self, name: str) -> int:
-        text = self.query.get(name, "0")
-        if not (text.isascii() and text.isdigit() and len(text) < 19):
-            raise bad_query(name, "a whole number")
-        return int(text)
+        return number(name, self.query.get(name, "0"))
 
     def takes(self, *names: str) -> None:
         """Refuse any query parameter but these, from 2.75 on. Before that, Nova ignores unknown ones."""
@@ -187,12 +185,6 @@ def stamp(instant: Instant | None) -> str | None:
 def as_bad_request(error: MoorageError) -> Invalid:
     """Turn an error into a 400, for cases where Nova answers so and the native API does not."""
     return Invalid(error.code, error.message, error.hint)
-
-
-def bad_query(name: str, expected: str) -> Invalid:
-    return Invalid(
-        "query.invalid", f"The parameter {name} must be {expected}.", "Correct it, or leave it out."
-    )
 
 
 def _require_among(name: str, values: Sequence[str], allowed: Collection[str]) -> None:

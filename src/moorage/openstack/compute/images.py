@@ -8,7 +8,8 @@ from fastapi import APIRouter, Response
 from moorage.core.clock import iso
 from moorage.core.errors import not_found
 from moorage.openstack import edge
-from moorage.openstack.compute.exchange import Call, Json, TheCall, bad_query, only
+from moorage.openstack.compute.exchange import Call, Json, TheCall, only
+from moorage.openstack.listing import bad_query
 from moorage.services.catalog import images
 from moorage.wire.images import Image
 

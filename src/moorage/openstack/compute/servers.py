@@ -20,10 +20,10 @@ from moorage.openstack.compute.exchange import (
     Json,
     Since,
     TheCall,
-    bad_query,
     empty,
 )
 from moorage.openstack.compute.unserved import Echoing, refuse_filters
+from moorage.openstack.listing import bad_query
 from moorage.services.openstack.nova import servers
 from moorage.services.openstack.nova.servers import Labels, Server
 from moorage.wire.base import Line, Name

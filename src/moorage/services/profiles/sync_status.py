@@ -12,8 +12,8 @@ from moorage.core.profiles import renumbering, rollout, targets
 from moorage.core.profiles.rollout import RolloutState, Stage
 from moorage.core.text import counted, listed
 from moorage.services.base.access import Caller
+from moorage.services.base.owners import owner_of
 from moorage.store.hosts import HostRecord
-from moorage.store.leases import leases
 from moorage.store.profiles import hosts_at, standings
 from moorage.store.transactions import Reader
 from moorage.store.vms import vms
@@ -71,7 +71,7 @@ def describe(
         arguments = [isolation]
 
     claims, until = _in_question(db, host, stage)
-    names = names_of(db, claims)
+    names = list(dict.fromkeys(name_of(db, claim) for claim in claims))
     view = wire.Sync(
         stage=stage,
         summary="",
@@ -116,11 +116,6 @@ def _summary(view: wire.Sync, host: Host, record: HostRecord, whom: str) -> str:
     }.get(view.stage, "In sync.")
 
 
-def names_of(db: Reader, claims: Iterable[Claim]) -> list[str]:
-    """Return the names of the leases or VMs that the claims back, each once."""
-    return list(dict.fromkeys(name_of(db, claim) for claim in claims))
-
-
 def name_of(db: Reader, claim: Claim) -> str:
-    owner = leases.first(db, id=claim.lease_id) if claim.lease_id else vms.first(db, seat_id=claim.id)
+    owner = owner_of(db, claim)
     return owner.name if owner else claim.id

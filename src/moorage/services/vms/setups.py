@@ -27,7 +27,6 @@ class Setup:
     fixed_ports: tuple[networks.FixedPort, ...] = ()
 
 
-PLAIN = Setup()
 NO_VM = Setup(network_ids=(), always_mounts=False)
 
 

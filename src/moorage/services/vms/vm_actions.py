@@ -16,7 +16,7 @@ from moorage.services.catalog import mounts
 from moorage.services.catalog.images import find_image, require_no_save, require_usable
 from moorage.services.ledger import launch
 from moorage.services.vms import restarting, setups
-from moorage.services.vms.setups import PLAIN, Setup
+from moorage.services.vms.setups import Setup
 from moorage.services.vms.vm_views import find_vm, is_live, views
 from moorage.store.claims import claims
 from moorage.store.disks import DiskRecord, disks
@@ -35,7 +35,7 @@ def add_pending(
     image: ImageRecord,
     seats: Sequence[Claim],
     shape: Shape | None,
-    setup: Setup = PLAIN,
+    setup: Setup,
     *,
     unique: bool = True,
     disk_gib: int | None = None,
@@ -86,9 +86,9 @@ def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}-{number}" for number in range(1, count + 1)]
 
 
-def require_free_names(db: Reader, project_id: str, names: Sequence[str], but_id: str | None = None) -> None:
+def require_free_names(db: Reader, project_id: str, names: Sequence[str]) -> None:
     for other in vms.find(db, name=list(names), project_id=project_id, deleted=False):
-        if is_live(other) and other.id != but_id:
+        if is_live(other):
             raise lookups.taken("VM", other.name)
 
 

@@ -24,7 +24,7 @@ from moorage.services.ledger import launch
 from moorage.services.ledger.planning import plan_and_write
 from moorage.services.requests import refusals, request_bodies
 from moorage.services.vms import open_ended, setups, vm_actions, vm_views
-from moorage.services.vms.setups import PLAIN, Setup
+from moorage.services.vms.setups import Setup
 from moorage.store.claims import claims
 from moorage.store.identity import projects
 from moorage.store.leases import LeaseRecord
@@ -97,7 +97,7 @@ def in_lease(
     request: Request,
     lease: LeaseRecord,
     seats: list[Claim],
-    setup: Setup = PLAIN,
+    setup: Setup,
     *,
     unique: bool = True,
 ) -> list[VmRecord]:
