@@ -82,6 +82,15 @@ def test_proxy_carries_every_byte_both_ways_and_the_stream_is_logged(site):
     assert (closed[-1]["data"]["port"], closed[-1]["data"]["reason"]) == (7, None)
 
 
+@pytest.mark.parametrize("before", ["", "--project admin", "--project=admin"])
+def test_a_stream_that_the_guest_ends_ends_the_command_although_its_input_is_open(site, before):
+    with (
+        listening(lambda peer: peer.sendall(b"bye")) as port,
+        command(site, f"{before} vm proxy real {port}") as proxy,
+    ):
+        assert (proxy.wait(timeout=30), proxy.stdout.read()) == (0, b"bye")
+
+
 def test_a_closed_port_gets_one_message(site):
     refused = site.run("vm proxy train 8888")
     assert (refused.status, refused.err.splitlines()[0]) == (

@@ -32,7 +32,9 @@ def main() -> NoReturn:
         status = PIPE_CLOSED
     except KeyboardInterrupt:
         status = INTERRUPTED
-    if wire.only_a_client:  # It has closed what it opened, and Python would take every module apart.
+    # A client has closed what it opened. Python would take every module apart, and after a stream it would
+    # wait for the thread that still reads standard input.
+    if wire.only_a_client:
         os._exit(status)
     gc.freeze()  # Python would walk every module once more as it exits.
     sys.exit(status)
@@ -41,7 +43,7 @@ def main() -> NoReturn:
 def _start_quickly(arguments: list[str]) -> None:
     """Most of a short command is its imports."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    words, _ = _take_json_flag(arguments)
+    words, _ = _take_project(_take_json_flag(arguments)[0])
     wire.only_a_client = bool(words) and words[0] in SECTIONS["Book"] | SECTIONS["Operate"]
     # A client ends before its first collection. The service gains too: a long reply would set off many.
     gc.set_threshold(500_000 if wire.only_a_client else 50_000)
@@ -71,7 +73,23 @@ def _take_json_flag(words: list[str]) -> tuple[list[str], bool]:
     return [word for word in words[:end] if word != "--json"] + words[end:], "--json" in words[:end]
 
 
+def _take_project(words: list[str]) -> tuple[list[str], str | None]:
+    """Split off each `--project` that stands before the command. The last one counts."""
+    match words:
+        case ["--project", project, *rest] if rest:
+            pass
+        case [option, *rest] if option.startswith("--project=") and rest:
+            project = option.partition("=")[2]
+        case _:
+            return words, None
+    rest, later = _take_project(rest)
+    return rest, project if later is None else later
+
+
 def _dispatch(words: list[str], as_json: bool) -> int:
+    rest, project = _take_project(words)
+    if project is not None:
+        return _in_project(project, rest, as_json)
     match words:
         case [] | ["--help" | "-h", *_] | ["help"]:
             print(_overview())
@@ -87,10 +105,6 @@ def _dispatch(words: list[str], as_json: bool) -> int:
 
             print(*candidates(typed), sep="\n")
             return 0
-        case ["--project", project, *rest] if rest:
-            return _in_project(project, rest, as_json)
-        case [option, *rest] if option.startswith("--project=") and rest:
-            return _in_project(option.partition("=")[2], rest, as_json)
         case ["help", *topic]:
             return _dispatch([*topic, "--help"], as_json)
         case [name, *rest] if name in COMMANDS:
