@@ -37,6 +37,7 @@ def test_the_version_is_the_packages():
         ("--help", {"typer", "rich", "pydantic", "httpx2"}),
         ("lease list", {"fastapi", "sqlalchemy", "uvicorn", "moorage.services", "moorage.hardware"}),
         ("lease list", {"moorage.wire.vms", "moorage.wire.agent", "moorage.core.ledger"}),
+        ("lease list", {"whenever", "moorage.cli.request", "moorage.wire.identity"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(line, unwanted):

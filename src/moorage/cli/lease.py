@@ -1,4 +1,7 @@
-"""`moorage lease`."""
+"""`moorage lease`.
+
+The verbs that read a time import its parser when they run, so that the others start no slower.
+"""
 
 import time
 from collections import Counter
@@ -12,9 +15,7 @@ from moorage.cli.bodies import order, with_options
 from moorage.cli.errors import WrongUsage
 from moorage.cli.output import JsonFlag, about, emit, local_time, say
 from moorage.cli.prompts import YesFlag, confirm, whose
-from moorage.cli.request import require_order
 from moorage.cli.selection import Selection
-from moorage.cli.times import parse_time
 from moorage.client.connection import path
 from moorage.client.paging import fetch_all
 from moorage.client.session import connect
@@ -78,6 +79,9 @@ def move(
     as_json: JsonFlag = False,
 ) -> None:
     """Move a lease that has not started to another time."""
+    from moorage.cli.request import require_order
+    from moorage.cli.times import parse_time
+
     if start.strip().lower() == "earliest":
         if end is not None:
             raise WrongUsage("The earliest window keeps the lease's length.", "Leave out --end.")
@@ -150,6 +154,8 @@ def unshare(lease: LeaseName, users: Users, as_json: JsonFlag = False) -> None:
 
 
 def _new_end(name: str, by: str | None, until: str | None, *, longer: bool) -> LeaseChange:
+    from moorage.cli.times import parse_time
+
     if by is not None and until is None:
         return order(LeaseChange, **{"longer_by_s" if longer else "shorter_by_s": parse_length_s(by)})
     if by is not None or until is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Protocol, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar, get_args
 
 from typer import Option
 
@@ -10,7 +10,9 @@ from moorage.cli.errors import WrongUsage
 from moorage.cli.output import emit, say
 from moorage.client import session
 from moorage.client.connection import Connection, path
-from moorage.wire.identity import User
+
+if TYPE_CHECKING:
+    from moorage.wire.identity import User
 
 
 class Listed(Protocol):
@@ -29,7 +31,7 @@ T = TypeVar("T", bound=Listed)
 
 def named_project(service: Connection) -> str | None:
     """Return the name of the project that was given before the command. It narrows an administrator's lists."""
-    return service.get(path("me"), User).project if session.chosen_project.get() else None
+    return _me(service).project if session.chosen_project.get() else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class Selection:
         current = session.current()
         if self.project:
             with current.connect() as service:
-                if any(each.project == self.project for each in service.get(path("me"), User).memberships):
+                if any(each.project == self.project for each in _me(service).memberships):
                     current = current.model_copy(update={"project": self.project})
         return current.connect()
 
@@ -63,7 +65,7 @@ class Selection:
             raise WrongUsage(
                 f"There is no state '{self.state}'.", f"Give one of {', '.join(get_args(states))}."
             )
-        me = service.get(path("me"), User).name if self.mine else None
+        me = _me(service).name if self.mine else None
         project = self.project or named_project(service)
         return [
             thing
@@ -82,6 +84,12 @@ class Selection:
             emit(things, as_json, show)
         else:
             emit(things, as_json, lambda _: say("None matches."))
+
+
+def _me(service: Connection) -> "User":
+    from moorage.wire.identity import User  # Here, as a list without options does not need it.
+
+    return service.get(path("me"), User)
 
 
 def _show_ids(ids: Sequence[str]) -> None:
