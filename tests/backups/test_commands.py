@@ -48,9 +48,10 @@ def test_from_a_live_service_to_a_new_folder(tmp_path):
 
 @pytest.mark.database("sqlite")
 def test_the_administrator_can_be_reset_straight_after_a_restore(lab, tmp_path):
-    data = tmp_path / "new"
+    data = tmp_path / "new data"
     cli(["restore", back_up(lab), "--data", data])
-    assert cli(["reset-admin", "--data", data]).status == 0
+    reset = cli(["reset-admin", "--data", data])
+    assert (reset.status, reset.out) == (0, f"To use them: source '{data / admin_env.NAME}'\n")
     values = admin_env.read(data)
     assert (values["MOORAGE_URL"], values["OS_AUTH_TYPE"]) == (lab.site.url, "password")
 

@@ -1,10 +1,12 @@
 """`moorage serve`."""
 
 import gc
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
+from rich.text import Text
 from typer import Option
 
 from moorage.agent.domain_platform import DomainType
@@ -127,7 +129,7 @@ def serve(
         say(f"Moorage is serving at {site.url}")
         if site.fingerprint:
             say("Users sign in with: ", command(f"moorage login {site.url} --fingerprint {site.fingerprint}"))
-        say("To use it as its administrator: ", command(f"source {settings.data / admin_env.NAME}"))
+        say("To use it as its administrator: ", _sourcing(settings.data / admin_env.NAME))
         notify_ready()
         stop.wait()
 
@@ -140,4 +142,8 @@ def reset_admin(
     Run it on the service's machine, as the service's user. The service may go on running.
     """
     file = recovery.reset_admin(Settings.given(config, data=data, database=database))
-    emit({"admin_env": file}, as_json, lambda _: say("To use them: ", command(f"source {file}")))
+    emit({"admin_env": file}, as_json, lambda _: say("To use them: ", _sourcing(file)))
+
+
+def _sourcing(file: Path) -> Text:
+    return command(f"source {shlex.quote(str(file))}")
