@@ -8,6 +8,7 @@ import pytest
 
 from moorage.cli import book, output
 from moorage.cli.commands import COMMANDS
+from moorage.cli.image_source import chunks_of
 from moorage.cli.invocation import load
 from tests.support.processes import MOORAGE, Outcome, cli, environment, free_port
 
@@ -126,6 +127,17 @@ def test_a_terminal_gets_our_colours_and_none_of_the_users(capsys, monkeypatch):
     monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "10"})
     output.say(output.bold("Lease"), " [red]one two three[/] \x1b[2J")
     assert capsys.readouterr().out == "\x1b[1mLease\x1b[0m [red]one two three[/] �[2J\n"
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_terminal_is_shown_how_far_an_upload_is(capsys, monkeypatch, tmp_path, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "100"})
+    (tmp_path / "disk").write_bytes(bytes(3 * 2**20))
+    with chunks_of(str(tmp_path / "disk")) as chunks:
+        assert sum(map(len, chunks)) == 3 * 2**20
+    shown = capsys.readouterr().err
+    assert "3.0/3.0 MiB" in shown if terminal else shown == ""
 
 
 def test_a_process_that_builds_its_models_late_prints_the_same(lab):

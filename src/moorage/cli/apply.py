@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from moorage.cli import manifest_files, output, plan_view
 from moorage.cli.bodies import pairs, with_options
 from moorage.cli.output import JsonFlag, emit, say
-from moorage.cli.prompts import YesFlag, confirm, interactive
+from moorage.cli.prompts import YesFlag, confirm, will_ask
 from moorage.client import session
 from moorage.client.connection import Connection, path
 from moorage.core.errors import Conflict
@@ -126,7 +126,7 @@ def _carry_out(submission: Submission, dry_run: bool, yes: bool, as_json: bool) 
         if dry_run or not plan.changes:
             emit(plan, as_json, plan_view.show)
             return
-        asks = interactive() and not yes
+        asks = will_ask(yes)
         if asks or not as_json:
             with redirect_stdout(sys.stderr if as_json else sys.stdout):
                 plan_view.show(plan)

@@ -51,7 +51,7 @@ def add(
         "project": project,
         **dict(order(ImageHints, login_user=login_user, firmware=firmware)),
     }
-    with connect() as service, chunks_of(name, source) as chunks:
+    with connect() as service, chunks_of(source) as chunks:
         image = service.read(service.send("PUT", path("images", name), chunks, query), Image)
     emit(image, as_json, lambda image: _show_image(image, "Added image"))
 

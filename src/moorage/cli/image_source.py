@@ -1,7 +1,6 @@
 """Reading an image from a file or a URL, to send it on."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import httpx2
 
+from moorage.cli.progress import progress_bar
 from moorage.core.errors import Unavailable
 
 _MIB = 2**20
@@ -20,11 +20,11 @@ class _Source(NamedTuple):
 
 
 @contextmanager
-def chunks_of(name: str, source: str) -> Iterator[Iterable[bytes]]:
+def chunks_of(source: str) -> Iterator[Iterable[bytes]]:
     """Yield the bytes of a file or a URL, with a progress bar on a terminal."""
     opener = _download if "://" in source else _read
-    with opener(source) as opened, _progress(name, opened) as chunks:
-        yield chunks
+    with opener(source) as opened, progress_bar("Uploading") as show:
+        yield _counted(opened, show)
 
 
 @contextmanager
@@ -68,28 +68,9 @@ def _unfetchable(url: str, cause: str) -> Unavailable:
     )
 
 
-@contextmanager
-def _progress(name: str, source: _Source) -> Iterator[Iterable[bytes]]:
-    if not sys.stderr.isatty():
-        yield source.chunks
-        return
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("Uploading"),
-        progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-    ) as bar:
-        task = bar.add_task(name, total=source.size_bytes)
-
-        def counted() -> Iterator[bytes]:
-            for chunk in source.chunks:
-                yield chunk
-                bar.advance(task, len(chunk))
-
-        yield counted()
+def _counted(source: _Source, show: Callable[[int, int | None], None]) -> Iterator[bytes]:
+    done_bytes = 0
+    for chunk in source.chunks:
+        yield chunk
+        done_bytes += len(chunk)
+        show(done_bytes, source.size_bytes)

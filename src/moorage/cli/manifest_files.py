@@ -70,7 +70,7 @@ def send_image(service: Connection, upload: Upload) -> None:
             raise Invalid("image.not_a_file", f"{source} is not a file.", "Give the path of a disk image.")
     with tempfile.TemporaryFile() as copy:
         digest = hashlib.sha256()
-        with chunks_of(upload.image, source) as chunks:
+        with chunks_of(source) as chunks:
             for chunk in chunks:
                 digest.update(chunk)
                 copy.write(chunk)

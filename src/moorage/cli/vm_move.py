@@ -1,8 +1,5 @@
 """`moorage vm move`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,12 +7,13 @@ from typer import Argument, Option
 from moorage.cli import output
 from moorage.cli.bodies import order, with_options
 from moorage.cli.output import JsonFlag, emit, say
+from moorage.cli.progress import progress_bar
 from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
 from moorage.client.session import connect
 from moorage.client.waiting import Patience, follow_move
 from moorage.core.errors import Invalid
-from moorage.wire.moves import DiskMove, NewMove
+from moorage.wire.moves import NewMove
 from moorage.wire.vms import Vm
 
 
@@ -40,8 +38,10 @@ def move(
         else:
             found = service.call("POST", path("vms", vm, "move"), order(NewMove, to=to), Vm)
         if patience and found.move:
-            with _progress_bar(quiet=as_json) as show:
-                found = follow_move(service, found, patience, show)
+            with progress_bar("Copying", quiet=as_json) as show:
+                found = follow_move(
+                    service, found, patience, lambda seen: show(seen.done_bytes, seen.total_bytes or None)
+                )
     emit(found, as_json, _show)
 
 
@@ -55,22 +55,3 @@ def _show(vm: Vm) -> None:
         say("See how far it is: ", output.command(f"moorage vm show {vm.id}"))
     else:
         say("The disk of ", output.bold(vm.name), " is on ", output.labelled(vm.host, vm.simulated), ".")
-
-
-@contextmanager
-def _progress_bar(*, quiet: bool) -> Iterator[Callable[[DiskMove], None]]:
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        progress.TextColumn("Copying"),
-        progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=quiet or not sys.stderr.isatty(),
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda seen: bar.update(task, completed=seen.done_bytes, total=seen.total_bytes or None)
