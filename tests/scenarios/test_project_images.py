@@ -249,3 +249,14 @@ def test_an_older_agent_neither_saves_nor_starts_a_saved_image(lab, ada):
         tx.touch(host.id)
     assert "too old" in refusal(ada.post, "/vms/train/save", image="other").message
     assert "fresh identity" in str(refusal(ada.book, "copy", image="env", **SMALL).error)
+
+
+def test_a_waiting_lease_moves_at_once_when_a_deleted_image_leaves_room_in_the_quota(lab, ada):
+    lab.patch("/quotas/vision", disk_gib=20)
+    upload(ada, "own")
+    ada.book("first", image="tiny", **SMALL)
+    assert ada.book("second", "asap", image="tiny", **SMALL)["state"] == "pending"
+
+    ada.delete("/images/own")
+
+    assert ada.lease("second")["state"] == "active"

@@ -245,6 +245,52 @@ def test_a_lease_stays_within_its_quota_and_moves_when_that_has_room(lab):
     assert starts(lab, "second", "third") == [at(9), at(10)]
 
 
+@pytest.mark.parametrize(
+    ("route", "ease"),
+    [
+        pytest.param("/quotas/vision", {"gpus": 16}, id="the project's"),
+        pytest.param("/quotas/vision/per-user", {"gpus": 16}, id="that of each user"),
+        pytest.param("/quotas/vision/per-user?user=ada", {"gpus": "none"}, id="that of one user"),
+    ],
+)
+def test_a_lease_moves_at_once_when_a_quota_is_raised(lab, route, ease):
+    for name in "ab":
+        lab.add_host(name)
+    ada = lab.add_user("ada", "vision")
+    lab.patch(route, gpus=8)
+    ada.book("own", gpus=8, end=at(15))
+    assert ada.book("next", "asap", gpus=8)["start"] == iso(at(15))
+
+    lab.patch(route, **ease)
+
+    assert starts(lab, "next") == [at(9)]
+
+
+def test_a_lease_moves_at_once_when_its_gpus_count_for_less(lab):
+    lab.add_host("a")
+    lab.patch("/quotas/admin", gpu_hours=8)
+    model = lab.book("own", gpus=4, length_s=2 * HOUR)["placements"][0]["gpu_model"]
+    assert lab.book("next", "asap", gpus=4)["state"] == "pending"
+
+    lab.call("PUT", f"/gpu-weights/{model}", {"weight": 0.5})
+
+    assert starts(lab, "next") == [at(9)]
+
+
+def test_a_lease_moves_at_once_when_it_is_handed_to_a_user_with_more_quota(lab):
+    for name in "ab":
+        lab.add_host(name)
+    ada = lab.add_user("ada", "vision")
+    lab.add_user("bob", "vision")
+    lab.patch("/quotas/vision/per-user?user=ada", gpus=8)
+    ada.book("own", gpus=8, end=at(15))
+    assert ada.book("next", "asap", gpus=8)["start"] == iso(at(15))
+
+    lab.post("/users/ada/offboard", to="bob")
+
+    assert starts(lab, "next") == [at(9)]
+
+
 def test_a_resume_waits_for_its_vm(lab):
     lab.add_host("a")
     lab.add_image()

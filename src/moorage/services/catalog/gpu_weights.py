@@ -29,6 +29,7 @@ def put(tx: Writer, model: str, weight: float | None) -> None:
     old = [row for row in gpu_weights.find(tx) if row.model.casefold() == model.casefold()]
     new = [] if weight is None else [WeightRecord(model, round(weight * ONE))]
     if new != old:
+        tx.eased_limits = True
         gpu_weights.delete(tx, model=[row.model for row in old])
         gpu_weights.add(tx, *new)
         message = f"An hour of {model} now counts as {1 if weight is None else weight:g} GPU-hours."

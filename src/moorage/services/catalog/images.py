@@ -132,6 +132,7 @@ def remove_image(tx: Writer, image: ImageRecord) -> None:
             "Delete those VMs first.",
         )
     images.save(tx, replace(image, name=f"deleted-{image.id}", deleted=True))
+    tx.eased_limits = True  # An image counts against its project's quota of disk.
     forget_if_unused(tx, image.id)
     tx.record("image.deleted", image.name, f"Image {image.name} was deleted.", image.project_id)
 

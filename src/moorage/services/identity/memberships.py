@@ -83,6 +83,7 @@ def remove(tx: Writer, user: UserRecord, project: ProjectRecord) -> UserRecord:
     if not memberships.first(tx, user_id=user.id, project_id=project.id):
         return user
     memberships.delete(tx, user_id=user.id, project_id=project.id)
+    tx.eased_limits = True  # Their limits no longer hold for the leases that they keep or hand over.
     token_rows.delete(tx, user_id=user.id, project_id=project.id)
     tx.record("user.left", user.name, f"{user.name} left {project.name}.", project.id)
     ssh_keys.tell_hosts_of(tx, user.id)

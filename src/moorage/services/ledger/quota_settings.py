@@ -83,6 +83,7 @@ def apply_user_change(
     old = own_user_limits(tx, project.id, user_id)
     new = _changed(old, change, inherits=user is not None)
     if new != old:
+        tx.eased_limits = True
         user_limits.delete(tx, project_id=project.id, user_id=user_id)
         user_limits.add(
             tx, *(UserLimitRecord(project.id, user_id, name, value) for name, value in new.items())
