@@ -167,6 +167,16 @@ def test_a_whole_host_lease_holds_a_change_up_and_members_are_not_told_whose_it_
     assert lab.lease("secret")["placements"][0]["cores"] == 30
 
 
+def test_a_lease_for_which_a_change_waits_is_not_reported_as_hit_by_an_aggregate(lab):
+    lab.add_host("h1")
+    lab.book("later", at(12), cores=12)
+    assert declare(lab, BIG_PLATFORM)["h1"].verdict == "waits"
+
+    assert lab.post("/aggregates", name="rack", hosts=["h1"])["affected"] == []
+    assert lab.patch("/aggregates/rack", metadata={"ssd": "true"})["affected"] == []
+    assert not lab.lease("later")["degraded"]
+
+
 def test_a_wait_ends_when_room_turns_up_elsewhere(lab):
     lab.add_host("h1")
     lab.book("later", at(12), cores=12)

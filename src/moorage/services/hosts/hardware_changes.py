@@ -100,13 +100,11 @@ def accept(site: Site, caller: Caller, name: str, order: wire.Acceptance) -> wir
             standings.save(tx, RolloutState(host.id, standing.profiles, standing.settings))
         tx.touch(host.id)
         affected = follow(site, tx, host, old)
-        troubled = {claim.id for claim in tx.fleet[host.id].claims if claim.trouble}
         hits = {
             a.claim.id: wire.Misfit(
                 lease=sync_status.name_of(tx, a.claim), reason=a.reason, moved_to=a.moved_to
             )
-            for a in affected
-            if a.moved_to or a.claim.id in troubled
+            for a in rescheduling.moved_or_degraded(tx, affected)
         }
         return wire.Accepted(
             host=host.name, nodes=renumbering.node_ids(old.arrived), affected=list(hits.values())

@@ -94,10 +94,20 @@ def _write_marks(tx: Writer, remarked: Sequence[Claim]) -> None:
             log("restored", f"is whole again on {tx.fleet[claim.host_id].name}")
 
 
+def moved_or_degraded(db: Reader, affected: Iterable[Affected]) -> list[Affected]:
+    """Leave out the claims that stay and are whole, such as one for which a change of profile waits."""
+
+    def is_degraded(old: Claim) -> bool:
+        claim = db.fleet[old.host_id].claim(old.id)
+        return bool(claim and claim.trouble)
+
+    return [each for each in affected if each.moved_to or is_degraded(each.claim)]
+
+
 def hits(db: Reader, affected: Iterable[Affected]) -> list[Hit]:
-    """Group affected claims by their lease or open-ended VM."""
+    """Group the claims that were moved or degraded by their lease or open-ended VM."""
     by_owner: dict[str, list[Affected]] = defaultdict(list)
-    for each in affected:
+    for each in moved_or_degraded(db, affected):
         by_owner[each.claim.lease_id or each.claim.id].append(each)
     owners = owners_of(db, [parts[0].claim for parts in by_owner.values()])
     projects, people = project_names(db), users.by_key(db, [owner.user_id for owner in owners.values()])
