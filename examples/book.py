@@ -33,4 +33,6 @@ def main(image: str) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("Usage: python examples/book.py IMAGE")
     main(sys.argv[1])

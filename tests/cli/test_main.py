@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -26,6 +28,44 @@ def test_delete_and_remove_stand_for_each_other():
     assert cli("host delete --help") == cli("host remove --help")
     assert cli("image remove --help") == cli("image delete --help")
     assert cli("lease delete x").status == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "rest", "as_json"),
+    [
+        pytest.param("vm ssh train lsblk --json", "ssh train lsblk --json", False, id="the guest's"),
+        pytest.param(
+            "--project p vm ssh --timeout 1m --direct train -v ip --json a",
+            "ssh --timeout 1m --direct train -v ip --json a",
+            False,
+            id="the guest's, after options",
+        ),
+        pytest.param("--json vm ssh train lsblk --json", "ssh train lsblk --json", True, id="one for each"),
+        pytest.param(
+            "vm ssh --timeout 1m --json train ls", "ssh --timeout 1m train ls", True, id="before the VM"
+        ),
+        pytest.param("vm ssh train --json", "ssh train", True, id="without a command"),
+        pytest.param(
+            "vm ssh train -- lsblk --json", "ssh train -- lsblk --json", False, id="after two dashes"
+        ),
+        pytest.param("vm delete ssh train --json", "delete ssh train", True, id="another verb"),
+    ],
+)
+def test_the_json_flag_is_not_taken_from_a_guests_command(line, rest, as_json):
+    with mock.patch("moorage.cli.invocation.invoke", return_value=0) as invoke:
+        cli(line)
+    invoke.assert_called_once_with("vm", rest.split(), as_json)
+
+
+@pytest.mark.parametrize("line", ["vm move train", "vm move train --to b --cancel"])
+def test_a_move_without_one_aim_is_wrong_usage(line):
+    assert cli(line).status == 2
+
+
+def test_the_example_prints_its_usage_without_an_image():
+    example = Path(__file__).parents[2] / "examples" / "book.py"
+    done = subprocess.run([sys.executable, example], env=environment(), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "Usage: python examples/book.py IMAGE\n")
 
 
 def test_the_version_is_the_packages():

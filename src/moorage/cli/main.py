@@ -69,8 +69,22 @@ def run(arguments: Sequence[str]) -> int:
 
 def _take_json_flag(words: list[str]) -> tuple[list[str], bool]:
     """Read before all else, so that even a line that does not parse fails in JSON."""
-    end = words.index("--") if "--" in words else len(words)
+    end = _count_own_words(words)
     return [word for word in words[:end] if word != "--json"] + words[end:], "--json" in words[:end]
+
+
+def _count_own_words(words: list[str]) -> int:
+    """Count the words before `--`, or before those that `vm ssh` passes on, which follow the VM's name."""
+    end = words.index("--") if "--" in words else len(words)
+    places = [place for place in range(end) if words[place] != "--json"]
+    command, _ = _take_project([words[place] for place in places])
+    if command[:2] != ["vm", "ssh"]:
+        return end
+    rest = command[2:]
+    while rest and rest[0].startswith("-"):
+        rest = rest[2 if rest[0] == "--timeout" else 1 :]
+    passed_on = rest[1:]
+    return places[-len(passed_on)] if passed_on else end
 
 
 def _take_project(words: list[str]) -> tuple[list[str], str | None]:

@@ -6,6 +6,8 @@ import re
 import signal
 import socket
 import sys
+import termios
+import tty
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -56,9 +58,6 @@ async def _keep_size(stream: Stream) -> None:
 
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
-    import termios  # Windows has none, and can still run the other commands here.
-    import tty
-
     before = termios.tcgetattr(_STDIN)
     tty.setraw(_STDIN, termios.TCSANOW)
     try:

@@ -6,13 +6,13 @@ from typer import Argument, Option
 
 from moorage.cli import output
 from moorage.cli.bodies import order, with_options
+from moorage.cli.errors import WrongUsage
 from moorage.cli.output import JsonFlag, emit, say
 from moorage.cli.progress import progress_bar
 from moorage.cli.waiting import wait_options
 from moorage.client.connection import path
 from moorage.client.session import connect
 from moorage.client.waiting import Patience, follow_move
-from moorage.core.errors import Invalid
 from moorage.wire.moves import NewMove
 from moorage.wire.vms import Vm
 
@@ -31,7 +31,7 @@ def move(
     To run the VM there, `moorage book NAME --resume VM --on HOST` is enough: it moves the disk by itself.
     """
     if cancel == (to is not None):
-        raise Invalid("move.no_target", "A move needs one of --to and --cancel.", "Add --to HOST.")
+        raise WrongUsage("A move needs one of --to and --cancel.", "Add --to HOST.")
     with connect() as service:
         if cancel:
             found = service.call("DELETE", path("vms", vm, "move"), None, Vm)
