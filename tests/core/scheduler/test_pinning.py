@@ -230,6 +230,11 @@ def test_adjust_takes_the_shape_of_what_the_host_offers(hardware, topology, cell
     assert (astuple(layout.topology), len(layout.cells)) == (topology, cells)
 
 
+def test_a_host_without_isolated_cores_says_that_it_lacks_those():
+    with pytest.raises(Conflict, match="it offers no isolated cores"):
+        try_out(machine([4]), replace(shape("dedicated"), isolated=True))
+
+
 def test_adjust_is_refused_on_a_host_with_one_core():
     with pytest.raises(Conflict, match="it offers no cores"):
         try_out(machine([1]), shape("adjust"))

@@ -127,7 +127,8 @@ def plan_cores(
     by_node = [_loads(cpus, on_node(usable, node)) for node in nodes_of(usable)]
     if not by_node:
         smt = f" with {cpus.least_threads} threads or more" if cpus.least_threads > 1 else ""
-        return CorePlan(resources, cores, obstacle=f"it offers no cores{smt}")
+        kind = "isolated cores" if resources == (Resource.ISOLATED_CORES,) else "cores"
+        return CorePlan(resources, cores, obstacle=f"it offers no {kind}{smt}")
     if cpus.pinning is Pinning.ADJUST:
         return CorePlan(resources, total(usable, *resources), tuple((sum(n), len(n)) for n in by_node))
 
