@@ -101,6 +101,11 @@ def test_a_vms_life_inside_a_lease(lab):
     assert lab.error("vm undelete half")["code"] == "vm.not_found"
 
 
+def test_a_purge_says_that_the_disk_is_erased(lab):
+    lab.json("book scrap --cores 1 --image tiny --for 1h")
+    assert lab.text("vm delete scrap --purge") == "Deleted VM scrap. Its disk is erased for good.\n"
+
+
 def test_an_unknown_host_books_nothing(lab):
     assert "sim-9" in lab.error("book lost --gpus 1 --on sim-9 --for 1h")["message"]
     assert lab.json("lease list") == []

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.processes import serving
+from tests.support.processes import free_port, serving
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,14 @@ def test_a_url_is_read_from_a_pipe_and_not_shown_again(site):
     assert (added.status, "s3cret" in added.out + site.text("notice list")) == (0, False)
     site.text(["notice", "remove", site.json("notice list")[0]["id"]])
     assert site.text("notice calendar").startswith(f"{site.url}/calendars/")
+
+
+def test_a_second_mail_address_says_that_it_replaces_the_first(tmp_path):
+    settings = tmp_path / "moorage.toml"
+    settings.write_text(f'mail_url = "mailto://me:secret@127.0.0.1:{free_port()}?from=me@example.org"')
+    with serving(tmp_path, "--config", settings) as site:
+        assert "replaces" not in site.text("notice add old@example.org")
+        assert "It replaces old@example.org" in site.text("notice add new@example.org")
 
 
 def test_names_stay_text_in_a_spreadsheet(site):

@@ -91,6 +91,8 @@ def _audience(destination: Destination) -> str:
 
 def _show_added(destination: Destination) -> None:
     say(f"Notices for {_audience(destination)} go to ", bold(destination.target))
+    if destination.replaced:
+        say(f"It replaces {destination.replaced}, as a user has one mail address.")
     say("Try it: ", output.command(f"moorage notice test {destination.id}"))
 
 

@@ -221,7 +221,7 @@ def delete(
         for vm_id, name in typed.items():
             service.send("DELETE", path("vms", vm_id if asked else name), query={"purge": purge or None})
             if not as_json:
-                say("Deleted VM ", output.bold(name), ".")
+                say("Deleted VM ", output.bold(name), ". Its disk is erased for good." if purge else ".")
         if as_json:
             output.print_json({"deleted": list(typed.values()) if len(vm) > 1 else vm[0]})
         elif not purge:

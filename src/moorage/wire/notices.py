@@ -26,6 +26,8 @@ class Destination(Reply):
     """With neither this nor `project`, it hears of the whole site."""
     waiting: int
     """Notices in the outbox."""
+    replaced: str | None = None
+    """In the answer to adding it: the user's earlier mail address, which gets no more notices."""
 
 
 class Feed(Reply):

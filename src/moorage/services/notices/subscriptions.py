@@ -32,15 +32,17 @@ def add_destination(site: Site, caller: Caller, order: NewDestination) -> Destin
     with site.store.write(caller.name) as tx:
         project_id = None if order.project is None else find_project(tx, caller, order.project).id
         user_id = None if order.site or project_id else find_user(tx, caller, order.user or caller.user_id).id
+        replaced = None
         for old in destinations.find(tx, project_id=project_id, user_id=user_id):
             if old.target == target:
                 return _views(tx, [old])[0]
             if user_id and sender.is_mail_address(target) and sender.is_mail_address(old.target):
                 _remove(tx, old)
+                replaced = old.target
         new = DestinationRecord(site.new_id(), target, project_id, user_id)
         destinations.add(tx, new)
         tx.record("notice.added", new.id, f"Notices now go to {sender.shown(target)}.")
-        return _views(tx, [new])[0]
+        return _views(tx, [new])[0].model_copy(update={"replaced": replaced})
 
 
 def list_destinations(site: Site, caller: Caller) -> list[Destination]:
