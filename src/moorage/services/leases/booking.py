@@ -270,6 +270,7 @@ def require_free_name(db: Reader, lease: LeaseRecord) -> None:
 
 def preview(site: Site, caller: Caller, order: Booking) -> Fit:
     """Say where and when a booking would go. It plans as `book` does, and raises the same refusal."""
+    caller = switched(site, caller, order.project)
     caller.require_member("book")
     with site.store.read() as db:
         booker = NativeBooker(site, caller, order)

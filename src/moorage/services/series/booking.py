@@ -231,6 +231,7 @@ def book_series(site: Site, caller: Caller, order: NewSeries) -> Series:
 
 def preview_series(site: Site, caller: Caller, order: NewSeries) -> Fit:
     """Say where the first date would go, and when the others are. It plans and refuses as `book_series` does."""
+    caller = switched(site, caller, order.project)
     caller.require_member("book")
     _require_repeatable(caller, order)
     with site.store.read() as db:
