@@ -26,7 +26,7 @@ from moorage.store import events
 from moorage.store.claims import claims
 from moorage.store.disks import disks, room_of
 from moorage.store.hosts import hosts
-from moorage.store.identity import project_names, users
+from moorage.store.identity import projects, users
 from moorage.store.leases import LeaseRecord
 from moorage.store.moves import moves, touching
 from moorage.store.saves import UNFINISHED, saves
@@ -240,7 +240,7 @@ def _row(db: Reader, owner: LeaseRecord | VmRecord | None, claim_id: str, way: G
     return Drained(
         id=owner.id if owner else claim_id,
         name=owner.name if owner else f"allocation {claim_id}",
-        project=project_names(db)[owner.project_id] if owner else None,
+        project=projects.get(db, owner.project_id).name if owner else None,
         user=users.get(db, owner.user_id).name if owner else None,
         to=way.to if isinstance(way, Goes) else None,
         reason=stays.reason if stays else None,
