@@ -2,10 +2,8 @@
 
 from functools import partial
 
-import structlog
-
 from moorage.controllers.batches import in_batches
-from moorage.core.errors import Unavailable
+from moorage.controllers.failures import logging_failure
 from moorage.services.base.site import Site
 from moorage.services.jobs import progress, submission
 from moorage.store.jobs import under_way, with_a_turn
@@ -15,8 +13,6 @@ LOOK_S = 10
 """How often tasks are judged again while nothing is written."""
 ROUNDS = 50
 """The most tasks of one job that are booked in a tick."""
-
-log = structlog.get_logger()
 
 
 class Jobs:
@@ -40,11 +36,6 @@ class Jobs:
 
 
 def _book_next(site: Site, job_id: str) -> bool:
-    try:
+    with logging_failure(site, job_id):
         return submission.book_next(site, job_id)
-    except Unavailable:
-        raise  # It says nothing of the job, so the next tick tries again.
-    except Exception:
-        site.meters.controller_failures.inc()
-        log.exception("controller.step_failed", key=job_id)
-        return False
+    return False

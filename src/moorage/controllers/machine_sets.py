@@ -2,14 +2,10 @@
 
 from contextlib import suppress
 
-import structlog
-
-from moorage.core.errors import Unavailable
+from moorage.controllers.failures import logging_failure
 from moorage.services.base.site import SYSTEM, Site
 from moorage.services.machine_sets.upkeep import keep_up, needs_work
 from moorage.store.machine_sets import count_due, sets
-
-log = structlog.get_logger()
 
 
 class _NothingToDo(Exception):
@@ -31,13 +27,8 @@ class MachineSets:
         if state == self._tried:
             return
         for set_id in (record.id for record in records):
-            try:
+            with logging_failure(site, set_id):
                 _keep_up(site, set_id)
-            except Unavailable:
-                raise  # It says nothing of the set, so the next tick tries again.
-            except Exception:
-                site.meters.controller_failures.inc()
-                log.exception("controller.step_failed", key=set_id)
         self._tried = state
 
 

@@ -1,13 +1,9 @@
 """Keeps each running series true to the members of its project."""
 
-import structlog
-
-from moorage.core.errors import Unavailable
+from moorage.controllers.failures import logging_failure
 from moorage.services.base.site import Site
 from moorage.services.series.upkeep import keep_up
 from moorage.store.series import live_ids
-
-log = structlog.get_logger()
 
 
 class SeriesUpkeep:
@@ -22,11 +18,6 @@ class SeriesUpkeep:
                 return
             due = sorted(live_ids(db))
         for series_id in due:
-            try:
+            with logging_failure(site, series_id):
                 keep_up(site, series_id)
-            except Unavailable:
-                raise  # It says nothing of the series, so the next tick tries again.
-            except Exception:
-                site.meters.controller_failures.inc()
-                log.exception("controller.step_failed", key=series_id)
         self._tried = revision
