@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from moorage.agent.copies.transit import Arrival, FileFacts, Position, Transit
-from moorage.agent.disks import GIB, Disks, empty_overlay
+from moorage.agent.disks import GIB, Disks, backing_name_of, empty_overlay
 from moorage.agent.hypervisor import Survey
 from moorage.wire.agent import CopyOrder, DesiredVm
 
@@ -47,7 +47,7 @@ class SimulatedTransit(Transit):
             files, console = self._disks.files(vm), self._books.console(vm).encode()
             files.disk.parent.mkdir(parents=True, exist_ok=True)
             if not files.disk.exists():
-                base = f"../../../images/{vm.image.sha256}"
+                base = backing_name_of(vm.image)
                 files.disk.write_bytes(empty_overlay(base, vm.image.format, vm.disk_gib * GIB))
             if not files.console.exists() or files.console.read_bytes() != console:
                 files.console.write_bytes(console)

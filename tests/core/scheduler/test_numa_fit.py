@@ -132,7 +132,8 @@ def test_the_fit_agrees_with_brute_force_for_yes_and_for_no(case):
 
     assert bool(found) == (fewest is not None)
     for fit in found:
-        deal = {node: (fit.amounts[cores(node)], fit.amounts[memory(node)]) for node in fit.cell_nodes}
+        cells = {pool.node for pool in fit.amounts if pool.resource in (Resource.CORES, Resource.MEMORY)}
+        deal = {node: (fit.amounts[cores(node)], fit.amounts[memory(node)]) for node in cells}
         assert deal in ways_to_deal(nodes, free, demand)
         assert all(0 < amount <= free[pool] for pool, amount in fit.amounts.items())
         assert total(fit.amounts, Resource.GPUS) == sum(want.count for want in demand.wants)

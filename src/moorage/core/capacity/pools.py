@@ -39,6 +39,11 @@ class Pool(NamedTuple):
         """The threads of one core of the pool. A shared vCPU counts as one, and a missing core has none."""
         return 0 if self.variant == MISSING else int(self.variant or 1)
 
+    @property
+    def is_huge(self) -> bool:
+        """Whether it is memory in huge pages."""
+        return self.resource is Resource.MEMORY and bool(self.variant)
+
     def __str__(self) -> str:
         words = {
             Resource.MEMORY: "MiB of huge pages" if self.variant else "MiB of memory",

@@ -97,7 +97,7 @@ def grown_claims(
 def _may_need_x2apic(amounts: Amounts) -> bool:
     """Such a guest needs a virtual IOMMU, which some cards do not work with. Cores take whole bits of an APIC ID."""
     by_node = [cores for node in nodes_of(amounts) if (cores := total(on_node(amounts, node), *DEDICATED))]
-    threads = max(int(pool.variant) for pool in amounts if pool.resource in DEDICATED)
+    threads = max(pool.threads for pool in amounts if pool.resource in DEDICATED)
     a_socket_each = len(by_node) << (max(by_node) - 1).bit_length()
     return max(a_socket_each * threads - 1, sum(by_node) * threads + 1) > XAPIC_IDS
 

@@ -28,8 +28,6 @@ _STRICT = (Affinity.REQUIRED, Affinity.SOCKET)
 @dataclass(frozen=True, slots=True)
 class Fit:
     amounts: Amounts
-    cell_nodes: tuple[int, ...]
-    """The host node of each guest cell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +195,7 @@ def _fit_on(inventory: Inventory, free: Amounts, demand: Demand, nodes: Sequence
     for node, cell in cells.items():
         amounts |= _take(inventory, free, _core_pools(free, demand, node), cell.cores)
         amounts[memory_pool(node, demand.page_size_kib)] = cell.memory_mib
-    return Fit(amounts, tuple(cells))
+    return Fit(amounts)
 
 
 def _match_devices(

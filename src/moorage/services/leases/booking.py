@@ -246,7 +246,7 @@ def create(tx: Writer, *plans: Plan) -> None:
     for lease in (plan.lease for plan in plans):
         predicate = f"was booked from {iso(lease.start)} to {iso(lease.end)}"
         event_log.about_lease(tx, lease, "booked", predicate, hosts=sorted(hosts[lease.id]))
-    writer.commit_draft(tx, draft, "that made room for another booking")
+    writer.commit_draft(tx, draft)
 
 
 def start_if_due(site: Site, tx: Writer, *plans: Plan) -> None:

@@ -227,7 +227,7 @@ def write_retimings(site: Site, tx: Writer, changes: Sequence[Retimed], draft: D
     private_networks.require_room(tx, [(each.lease, each.window) for each in changes])
     for each in changes:
         _log_retiming(tx, each.lease, each.window)
-    writer.commit_draft(tx, draft, "that made room for another booking")
+    writer.commit_draft(tx, draft)
     for each in with_resumes:
         resuming.keep_disks(site, tx, each.lease.id)
     series_dates.follow_retiming(site, tx, [each.lease.id for each in changes])

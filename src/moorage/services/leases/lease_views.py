@@ -7,7 +7,7 @@ from moorage.core.capacity.cards import DeviceType
 from moorage.core.capacity.caveats import booked_nvlink, booking_caveats
 from moorage.core.capacity.grouping import Grouping, cards_in
 from moorage.core.capacity.partition import page_size_text
-from moorage.core.capacity.pools import DEDICATED, DISK, Pool, Resource, nodes_of, total
+from moorage.core.capacity.pools import DEDICATED, DISK, Resource, nodes_of, total
 from moorage.core.ledger.claims import Claim, ClaimState, Purpose
 from moorage.core.ledger.host import Host
 from moorage.services.base.access import Caller, shared_with
@@ -142,7 +142,7 @@ def _placement(
         end=seat.end,
         state=seat.state.value,
         devices=_devices(seat, host) if host else {},
-        hugepages=max((page_size_text(int(p.variant)) for p in held if _is_huge(p)), default=None),
+        hugepages=max((page_size_text(int(p.variant)) for p in held if p.is_huge), default=None),
         isolated=any(pool.resource is Resource.ISOLATED_CORES for pool in held),
         trouble=seat.trouble,
         evict_at=seat.evict_at,
@@ -155,10 +155,6 @@ def _placement(
         group_promised=bool(shape and (shape.same_switch or shape.linked)),
         notes=[*(booking_caveats(host.inventory, seat.amounts) if host else ()), *notes],
     )
-
-
-def _is_huge(pool: Pool) -> bool:
-    return pool.resource is Resource.MEMORY and bool(pool.variant)
 
 
 def _devices(seat: Claim, host: Host) -> dict[str, int]:

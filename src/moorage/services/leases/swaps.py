@@ -174,7 +174,7 @@ def _write(site: Site, tx: Writer, plan: _Plan) -> wire.Lease:
     ]
     # In one write, so that the quota weighs the new hosts against the old one.
     both = replace(draft, claims={**{claim.id: claim for claim in left}, **draft.claims})
-    writer.commit_draft(tx, both, "that made room for another booking")
+    writer.commit_draft(tx, both)
     launch.follow(tx, left)
     lifecycle.advance_host(site, tx, source.id)
     new_seats = {old: draft.claims[new] for old, new in plan.successors.items()}

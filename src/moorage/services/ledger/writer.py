@@ -87,7 +87,7 @@ def _fills_disk(claim: Claim, was: Claim | None) -> bool:
     return claim.purpose is Purpose.DISK and claim.started and not same
 
 
-def commit_draft(tx: Writer, draft: Draft, why_moved: str) -> None:
+def commit_draft(tx: Writer, draft: Draft, why_moved: str = "that made room for another booking") -> None:
     """Write a draft's claims, and tell the owners of those that it moved out of the way."""
     before = claims.by_key(tx, draft.moved) if draft.moved else {}
     commit(tx, list(draft.claims.values()))

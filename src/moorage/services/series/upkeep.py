@@ -181,7 +181,7 @@ def _plan_joining(site: Site, record: SeriesRecord, user: UserRecord, db: Reader
 def _write_joining(site: Site, tx: Writer, record: SeriesRecord, user: UserRecord, joining: _Joining) -> None:
     plan, seated = joining.plan, {seat.lease_id for seat in joining.plan.seats}
     reservations.add(tx, *map(placing.reservation_of, plan.seats))
-    writer.commit_draft(tx, plan.draft, "that made room for another booking")
+    writer.commit_draft(tx, plan.draft)
     if joining.returning:
         vm = vm_actions.with_free_name(tx, joining.returning)
         vms.save(tx, vm)

@@ -105,11 +105,7 @@ class _Shelf:
 
     def _rank(self, pool: Pool, near: Collection[int]) -> tuple[bool, bool, int]:
         """Ordinary before special, then beside what the consumer has already, then the roomiest."""
-        special = (
-            host_resources.is_huge(pool)
-            or pool.resource is Resource.ISOLATED_CORES
-            or pool.variant == MISSING
-        )
+        special = pool.is_huge or pool.resource is Resource.ISOLATED_CORES or pool.variant == MISSING
         return special, pool.node not in near, -self._left(pool)
 
     def _left(self, pool: Pool) -> int:

@@ -52,10 +52,6 @@ def installed(inventory: Inventory) -> Amounts:
     return +Counter({**inventory.gross, DISK: inventory.machine.disk_gib or 0})
 
 
-def is_huge(pool: Pool) -> bool:
-    return pool.resource is Resource.MEMORY and bool(pool.variant)
-
-
 def shown_cards(host: Host) -> dict[str, dict[str, list[Card]]]:
     """Return the cards that Placement shows, by their provider's address and then by class.
 

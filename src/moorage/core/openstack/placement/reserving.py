@@ -54,7 +54,7 @@ def of_root(host: Host, stocks: Mapping[str, ProviderInventory], terms: Terms) -
     for name, stock in sorted(stocks.items()):
         built_in = host_resources.built_in_ratio(name)
         pools = list(host_resources.pools_of(name, installed))
-        plain = [pool for pool in pools if not host_resources.is_huge(pool)]
+        plain = [pool for pool in pools if not pool.is_huge]
         for among, limits in ((plain, room), (plain, installed), (pools, installed)):
             owed = stock.reserved * built_in - host_resources.by_class(amounts, inventory)[name]
             amounts += _evenly(owed, {pool: limits[pool] - amounts[pool] for pool in among}, inventory)

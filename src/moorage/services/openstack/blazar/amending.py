@@ -110,7 +110,7 @@ def take_missing(site: Site, tx: Writer, lease: LeaseRecord, changes: Sequence[C
         draft = placing.with_spares(site, tx, draft, lease, change.record, spares)
     leases.save(tx, replace(lease, updated_at=tx.now))
     event_log.about_lease(tx, lease, "amended", "had its reservations changed", reservations=list(held))
-    writer.commit_draft(tx, draft, "that made room for another booking")
+    writer.commit_draft(tx, draft)
     lifecycle.advance_hosts(site, tx, draft.hosts)
 
 
