@@ -74,7 +74,7 @@ def _in_bookings(table: Table, work: str, cost: Cost, booking: Cost, most: int |
 def _first_screen(server: Server) -> tuple[Server, list[str], dict[str, str]]:
     """Return the service as an administrator's tab calls it, and what that asks for.
 
-    Last come the scripts and styles with their entity tags, as a browser that has been there before has them.
+    Last come the files that a browser which has been there before must ask about, with their entity tags.
     """
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
@@ -92,6 +92,6 @@ def _first_screen(server: Server) -> tuple[Server, list[str], dict[str, str]]:
         page.wait_for_selector(".bar")
         page.wait_for_load_state("networkidle")
     asked = [path for path in tags if path.startswith(FRAME) and not re.search("since=.", path)]
-    kept = {path: headers["etag"] for path, headers in tags.items() if "/static/" in path}
+    kept = {path: each["etag"] for path, each in tags.items() if each.get("cache-control") == "no-cache"}
     cookie = "; ".join(f"{each['name']}={each['value']}" for each in cookies)
     return replace(server, headers={"Cookie": cookie, "Accept-Encoding": "gzip"}), asked, kept

@@ -8,9 +8,9 @@ import socket
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
-from starlette.datastructures import MutableHeaders
 
 from moorage.server import service
+from moorage.web.assets import EDITION
 
 PROGRAM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 """The shell has the same engine. It draws no windows of its own, and so takes half the time."""
@@ -35,23 +35,8 @@ def chromium():
 
 @contextmanager
 def serving(lab):
-    app = _with_lasting_files(lab.http.app)
-    with socket.create_server(("127.0.0.1", 0)) as listener, service._serving(app, listener):
+    with socket.create_server(("127.0.0.1", 0)) as listener, service._serving(lab.http.app, listener):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def _with_lasting_files(app):
-    """Let a tab keep scripts and styles, which no test changes. It would ask for some twenty on each page."""
-
-    async def answer(scope, receive, send):
-        async def send_lasting(message):
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["cache-control"] = "max-age=3600"
-            await send(message)
-
-        await app(scope, receive, send_lasting if scope.get("path", "").startswith("/ui/static/") else send)
-
-    return answer
 
 
 @contextmanager
@@ -112,7 +97,7 @@ def unfold(page, summary):
 def refresh(page):
     """Have the page do now what it does every few seconds, and wait until it has."""
     ready(page)
-    page.evaluate("import('/ui/static/js/live.js').then((live) => live.refresh())")
+    page.evaluate(f"import('/ui/static/{EDITION}/js/live.js').then((live) => live.refresh())")
 
 
 def photograph(page, stem):

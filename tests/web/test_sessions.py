@@ -71,6 +71,14 @@ def test_the_cookie_is_hidden_from_scripts_and_secure_over_https(lab):
         assert Tab(lab).get(page).headers["content-security-policy"] == app.POLICY
 
 
+def test_a_browser_keeps_the_files_of_this_edition_and_no_others(lab):
+    tab = Tab(lab)
+    (script,) = re.findall(r'"/ui(/static/[^"]*/theme.js)"', tab.get("/login").text)
+    kept, *others = map(tab.get, (script, "/static/v-0/js/theme.js", "/static/js/theme.js"))
+    assert "immutable" in kept.headers["cache-control"]
+    assert [(each.text, each.headers["cache-control"]) for each in others] == [(kept.text, "no-cache")] * 2
+
+
 def test_a_session_ends_with_its_token_and_logging_out_spares_a_pasted_one(lab):
     ana = lab.add_user("ana", "vision")
     lab.patch("/users/ana", password=PASSWORD)

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
-from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute, Mount, Route
@@ -42,6 +40,7 @@ from moorage.web import (
     users,
     vms,
 )
+from moorage.web.assets import Assets
 from moorage.web.markup import ROOT, link
 from moorage.web.once import acting_once
 from moorage.web.policy import POLICY
@@ -100,11 +99,9 @@ def mount(app: FastAPI, site: Site) -> None:
     _answer_failures(pages)
     app.state.refusers[ROOT] = partial(_refuse, site)
     pages.include_router(_ROUTER)
-    # An upgrade changes these files under the same names, so a browser must always ask.
-    static = _Stamped(StaticFiles(directory=Path(__file__).with_name("static")), "no-cache")
     app.router.routes += [
         *(Route(path, _to_calendar, include_in_schema=False) for path in ("/", ROOT, f"{ROOT}/")),
-        Mount(f"{ROOT}/static", static),
+        Mount(f"{ROOT}/static", _Stamped(Assets(), "no-cache")),
         Mount(ROOT, _Stamped(pages, "no-store")),
     ]
 

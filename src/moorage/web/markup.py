@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -11,7 +12,7 @@ from markupsafe import Markup, escape
 from moorage.core.clock import FOREVER, Instant, iso, length_text, rough_length_text
 from moorage.core.cpulist import format_cpulist
 from moorage.core.text import counted, listed
-from moorage.web import hints, quotas
+from moorage.web import assets, hints, quotas
 
 ROOT = "/ui"
 
@@ -77,7 +78,12 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"link": link, "percent": percent, "limits_of": quotas.limits_of}
+templates.globals |= {
+    "link": link,
+    "asset": partial(link, "static", assets.EDITION),
+    "percent": percent,
+    "limits_of": quotas.limits_of,
+}
 templates.filters |= {
     "moment": moment,
     "iso": iso,
