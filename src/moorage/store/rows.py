@@ -21,11 +21,14 @@ metadata = sa.MetaData(
     }
 )
 
-Test = Literal["equal", "among", "null"]
+Test = Literal["among", "null"] | int
+"""A number stands for so many values, each with a parameter of its own."""
 Form = tuple[tuple[str, Test], ...]
 """Conditions without their values: the columns that are tested, and how."""
 
 _MANY = (list, set, frozenset, tuple)
+_FEW = 4
+"""For more values, the text of `IN` is written anew at each run, which doubles the cost of a small query."""
 _MOST_PARAMETERS = 10_000
 
 
@@ -156,7 +159,7 @@ class Rows(Generic[T]):
         if records and fields:
             key = _bound(self.key)
             rows = [{f: getattr(r, f) for f in fields} | {key: getattr(r, self.key)} for r in records]
-            db.connection.execute(self._updating(((self.key, "equal"),)), rows)
+            db.connection.execute(self._updating(((self.key, 1),)), rows)
 
     def update(self, db: Db, keys: Sequence[object], **changes: object) -> None:
         form, values = form_of({self.key: list(keys)})
@@ -187,12 +190,9 @@ def form_of(conditions: Mapping[str, Any]) -> tuple[Form, dict[str, Any]]:
     for name, value in conditions.items():
         if value is None:
             form.append((name, "null"))
-        elif not isinstance(value, _MANY):
-            form.append((name, "equal"))
-            values[_bound(name)] = value
-        elif len(value) == 1:  # The text of `IN` is written anew at each run.
-            form.append((name, "equal"))
-            (values[_bound(name)],) = value
+        elif 0 < len(some := value if isinstance(value, _MANY) else [value]) <= _FEW:
+            form.append((name, len(some)))
+            values |= {_bound(name, place): each for place, each in enumerate(some)}
         else:
             form.append((name, "among"))
             values[_bound(name)] = list(value)
@@ -201,12 +201,16 @@ def form_of(conditions: Mapping[str, Any]) -> tuple[Form, dict[str, Any]]:
 
 def tests_of(table: sa.Table, form: Form) -> Iterator[sa.ColumnElement[bool]]:
     for name, test in form:
+        column = table.c[name]
         if test == "among":
-            yield table.c[name].in_(sa.bindparam(_bound(name), expanding=True))
+            yield column.in_(sa.bindparam(_bound(name), expanding=True))
+        elif test == "null":
+            yield column.is_(None)
         else:
-            yield table.c[name] == (None if test == "null" else sa.bindparam(_bound(name)))
+            some = [sa.bindparam(_bound(name, place), type_=column.type) for place in range(test)]
+            yield column == some[0] if test == 1 else column.in_(some)
 
 
-def _bound(name: str) -> str:
+def _bound(name: str, place: int = 0) -> str:
     """An update takes the column's own name for its new value."""
-    return f"where_{name}"
+    return f"where{place}_{name}"
