@@ -7,6 +7,7 @@ from itertools import islice, product
 
 from moorage.core import filters
 from moorage.core.capacity.capabilities import Capability, Link
+from moorage.core.capacity.inventory import Inventory
 from moorage.core.filters import filter_of
 from moorage.core.ledger.host import Host, Mode
 from moorage.core.requests.aggregates import HostConstraints
@@ -161,6 +162,14 @@ def gpu_models(host: Host, where: str) -> tuple[str, ...]:
     """The models on this host that a request may be given. On a host with several, a filter judges each."""
     models = host.inventory.gpu_models
     return _passing(host, filter_of(where)) if where and len(models) > 1 else models
+
+
+def rules_out(where: str, inventory: Inventory) -> bool:
+    """Whether the discovered facts alone keep every host with this inventory from matching a filter."""
+    facts, terms = inventory.facts, filters.conditions(filter_of(where))
+    return len(inventory.gpu_models) <= 1 and any(
+        term.keys <= facts.keys() and not term.matches(facts) for term in terms
+    )
 
 
 def matches(host: Host, condition: filters.Filter) -> bool:

@@ -89,16 +89,21 @@ class Search:
         """Yield the places on these hosts, or on all that suit, the best first."""
         # One host has no rival, so the rest of the fleet need not be looked at.
         index = None if given and len(given) == 1 else index_of(self._everyone, window, self.terms)
-        groups = index.groups if index and given is None else groups_of(given or (), window, self.terms)
+        every = index.groups if index and given is None else groups_of(given or (), window, self.terms)
+        groups = [
+            group for each, group in every.items() if not host_filters.rules_out(self.request.where, each)
+        ]
+        # Scarcity takes every calendar to know, and tells nothing where all GPUs on offer are of one kind.
+        one_kind = len({kind for group in groups for kind in gpu_masks(group.inventory)}) == 1
         sift = self._suitable if given is None else iter
 
         @cache
         def price(kinds: tuple[GpuKind, ...]) -> ranking.Price:
-            scarcity = index.scarcity(kinds) if index else ranking.Scarcity()
+            scarcity = index.scarcity(kinds) if index and not one_kind else ranking.Scarcity()
             return ranking.worth_of(kinds, self.terms.gpu_order), scarcity
 
         candidates = heapq.merge(
-            *(self._candidates(group, sift, price) for group in groups.values()), key=itemgetter(0, 1)
+            *(self._candidates(group, sift, price) for group in groups), key=itemgetter(0, 1)
         )
         yield from self._best_first(candidates, window, price)
 
