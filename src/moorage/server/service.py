@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
+import structlog
 import uvicorn
 from fastapi import FastAPI
 
@@ -100,6 +101,9 @@ def running(settings: Settings) -> Iterator[Site]:
         certificate = secured.certificate if secured else None
         site = replace(site, replica=replace(site.replica, url=settings.replica_url, certificate=certificate))
         stack.enter_context(closing(site.store))
+        with site.store.read() as db:
+            # A large one takes seconds. Left to the first write, it would be read under the lock that replicas share.
+            structlog.get_logger().debug("fleet.read", hosts=len(db.fleet))
         app = compose(site)
         stack.enter_context(ticking(site, controllers()))
         stack.enter_context(_serving(app, listener, secured, settings.behind_proxy))

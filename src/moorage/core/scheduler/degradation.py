@@ -18,10 +18,13 @@ def diagnose(host: Host, now: Instant) -> dict[str, str]:
         claim = host.claim(claim_id)
         if claim and claim.state is not ClaimState.RELEASING:
             displaced[claim.anchor_id or claim.id] = f"{host.name} no longer has room: {breach.shortfall}."
-    live = (c for c in host.claims if c.occupies and c.end > now and c.state is not ClaimState.RELEASING)
-    return {
-        claim.id: reason for claim in live if (reason := _fault(host, claim, now) or displaced.get(claim.id))
-    }
+    reasons = ((c.id, _fault(host, c, now) or displaced.get(c.id)) for c in live_claims(host, now))
+    return {claim_id: reason for claim_id, reason in reasons if reason}
+
+
+def live_claims(host: Host, now: Instant) -> list[Claim]:
+    """Return the claims that can be in trouble."""
+    return [c for c in host.claims if c.occupies and c.end > now and c.state is not ClaimState.RELEASING]
 
 
 def _fault(host: Host, claim: Claim, now: Instant) -> str | None:

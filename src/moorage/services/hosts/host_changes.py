@@ -71,14 +71,18 @@ def put_change(tx: Writer, host_id: int, change: wire.HostChange) -> bool:
 
 
 def mark_offline(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
-    """Mark hosts as offline, all before any lease moves. What runs there keeps its hardware, as it may still run."""
+    """Mark hosts as offline, all before any lease moves. What runs there keeps its hardware, as it may still run.
+
+    When a network fails, many go at once and soon come back. The rescheduling controller gets to the rest in turn.
+    """
     hosts.update(tx, list(host_ids), online=False)
+    tx.touch(*host_ids, same_claims=True)
     for host_id in host_ids:
         name = tx.fleet[host_id].name
         tx.record(
             "host.offline", name, f"Host {name} has not been heard from for {site.policy.offline_after_s} s."
         )
-    capacity.hosts_changed(site, tx, host_ids)
+    capacity.follow_hosts(site, tx, sorted(rescheduling.next_round(tx.fleet, host_ids)))
 
 
 def fence_host(site: Site, caller: Caller, name: str) -> wire.HostDetail:

@@ -1,14 +1,15 @@
 """After a host has lost or regained something: move what can move, and mark what cannot."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from moorage.core.clock import Instant
+from moorage.core.clock import FOREVER, Instant
 from moorage.core.ledger.binding import PREEMPTING
 from moorage.core.ledger.calendar import PATIENCE_S
 from moorage.core.ledger.claims import Claim, ClaimState
-from moorage.core.ledger.host import Host
+from moorage.core.ledger.host import Fleet, Host
 from moorage.core.profiles import rollout
 from moorage.core.scheduler import degradation
 from moorage.core.scheduler.planner import Draft, relocate
@@ -22,6 +23,8 @@ from moorage.wire.outages import Hit
 
 FEW_CLAIMS = 25
 """To find new places for this many claims under the lock costs less than to write everything twice."""
+MOST_HOSTS_SEARCHED = 10_000
+"""In one round of moves that nobody asked for. The search for each claim's new place reads the whole fleet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,16 @@ class Moves:
     affected: Sequence[Affected]
     remarked: Sequence[Claim]
     """Those that stay, and whose trouble is new or over."""
+
+
+def next_round(fleet: Fleet, host_ids: Iterable[int]) -> list[int]:
+    """Return as many of these hosts as one round may clear, beginning with the one whose next claim starts first."""
+
+    def next_start(host_id: int) -> Instant:
+        starts = (claim.start for claim in fleet[host_id].claims if claim.state is ClaimState.BOOKED)
+        return min(starts, default=FOREVER)
+
+    return heapq.nsmallest(max(1, MOST_HOSTS_SEARCHED // max(1, len(fleet))), host_ids, key=next_start)
 
 
 def plan_moves(blank: Draft, host_ids: Collection[int]) -> Moves:
@@ -150,9 +163,8 @@ def _uneasy(host: Host, now: Instant) -> dict[str, str]:
 
 def _remarked(host: Host, now: Instant) -> list[Claim]:
     troubles = degradation.diagnose(host, now)
-    live = (c for c in host.claims if c.occupies and c.end > now and c.state is not ClaimState.RELEASING)
     return [
         replace(claim, trouble=troubles.get(claim.id))
-        for claim in live
+        for claim in degradation.live_claims(host, now)
         if claim.trouble != troubles.get(claim.id)
     ]
