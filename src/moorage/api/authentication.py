@@ -27,8 +27,8 @@ from moorage.services.base import access
 from moorage.services.base.site import Site
 from moorage.wire.base import PROJECT_HEADER
 
-POLL_THREADS = 4
-"""A thousand agents that wake at once queue for these, so people do not queue behind them for the others."""
+POLL_THREADS = 2
+"""A thousand agents that wake at once queue for these. Each further one would take the interpreter from people."""
 POLL_ROUTE = "/v1/agent/desired"
 
 T = TypeVar("T")

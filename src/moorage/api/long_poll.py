@@ -25,6 +25,8 @@ from moorage.wire.agent import POLL_SECONDS
 
 MOST_WAIT_S = 3600
 """The most that a poll may ask for. It gets no more than `POLL_SECONDS`."""
+USUAL_HOLD_S = 10
+MOST_POLLS_PER_S = 500
 GATHER_S = 0.1
 """The least time between two queries for the credentials of polls."""
 
@@ -76,12 +78,17 @@ def _answer(bell: Bell, changed: bool) -> None:
         bell.set_result(changed)
 
 
+def hold_s(hosts: int, offline_after_s: int) -> float:
+    """How long a poll is held. In a very large fleet it is longer, but a host always has as long again to ask anew."""
+    usual_s = min(USUAL_HOLD_S, offline_after_s / 3)
+    return min(max(usual_s, hosts / MOST_POLLS_PER_S), POLL_SECONDS, offline_after_s / 2)
+
+
 class HeldPolls:
     """Holds a poll whose agent has the latest state. All else goes on to the route, as does a poll that has news."""
 
     def __init__(self, app: ASGIApp, site: Site, waiters: PollWaiters) -> None:
         self._app, self._site, self._waiters = app, site, waiters
-        self._longest_s = min(POLL_SECONDS, site.policy.offline_after_s / 3)
         self._gathering: dict[asyncio.AbstractEventLoop, _Gathering] = {}
         self._next_query_s = 0.0
 
@@ -96,13 +103,16 @@ class HeldPolls:
         await answer(scope, receive, send)
 
     async def _ends_without_news(self, scope: Scope, epoch: str, revision: int, wait_s: float) -> bool:
+        if not wait_s and not self._gathering:
+            return False  # It is in a hurry. But when thousands reconnect at once, a query is always about to go.
         agent = await self._agent_of(token_in(scope))
         if agent is None:
             return False
         scope["proved"] = {enrolment.authenticate_host: agent}
         if not agent.knows_latest(epoch, revision):
             return False
-        return not await self._waiters.changes(agent.host_id, agent.asked_at, min(wait_s, self._longest_s))
+        longest_s = hold_s(len(self._site.heartbeats), self._site.policy.offline_after_s)
+        return not await self._waiters.changes(agent.host_id, agent.asked_at, min(wait_s, longest_s))
 
     async def _agent_of(self, credential: str | None) -> Agent | None:
         """The query begins after the poll has come, so a credential that was revoked before then fails."""
@@ -127,4 +137,4 @@ def _asked_in(scope: Scope) -> tuple[str, int, float] | None:
         epoch, revision, wait_s = query["epoch"], int(query.get("revision", 0)), float(query["wait"])
     except (KeyError, ValueError):
         return None
-    return (epoch, revision, wait_s) if 0 < wait_s <= MOST_WAIT_S else None
+    return (epoch, revision, wait_s) if 0 <= wait_s <= MOST_WAIT_S else None

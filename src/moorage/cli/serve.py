@@ -2,6 +2,7 @@
 
 import gc
 import shlex
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -124,6 +125,7 @@ def serve(
         ExitStack() as stack,
     ):
         gc.freeze()  # The collector need never walk the modules again.
+        sys.setswitchinterval(0.001)  # After each query, a request waits this long for every busy thread.
         if with_agent:
             show_preflight(stack.enter_context(own_agent(site, domain_type)).facts())
         say(f"Moorage is serving at {site.url}")

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TypeVar
 
 import structlog
@@ -15,7 +15,7 @@ BATCH = 100
 BATCH_S = 0.1
 """A batch ends after so many objects or so much time, so that other writes get their turn in between."""
 
-CROWD = 1000
+CROWD = 50
 """Objects that are acted on as one. That takes about as long as a batch of single ones."""
 
 T = TypeVar("T")
@@ -46,11 +46,13 @@ def all_together(
 ) -> None:
     """Act on many objects in one call, for work that is far cheaper in bulk.
 
-    If that fails, each is tried alone, and those that fail are logged.
+    If that fails, each is tried alone, and those that fail are logged. People's writes get their turn in between, but
+    agents hear the news once all are done, as the first to answer would slow down the rest.
     """
-    for first in range(0, len(keys), CROWD):
-        crowd = keys[first : first + CROWD]
-        with site.store.write(SYSTEM, urgent=urgent) as tx, suppress(Exception), tx.attempt():
-            act(tx, crowd)
-            crowd = []
-        in_batches(site, crowd, lambda tx, key: act(tx, [key]), urgent=urgent)
+    with site.rush if len(keys) > CROWD else nullcontext():
+        for first in range(0, len(keys), CROWD):
+            crowd = keys[first : first + CROWD]
+            with site.store.write(SYSTEM, urgent=urgent) as tx, suppress(Exception), tx.attempt():
+                act(tx, crowd)
+                crowd = []
+            in_batches(site, crowd, lambda tx, key: act(tx, [key]), urgent=urgent)

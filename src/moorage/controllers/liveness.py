@@ -10,7 +10,7 @@ from moorage.store.transactions import Reader
 class Liveness:
     """Marks silent hosts as offline.
 
-    Silence counts only while the service was listening: its own restart or a jump of its clock blames no host.
+    Silence counts only while the service was listening: its restart, its backlog or a jump of its clock blames no host.
     """
 
     def __init__(self) -> None:
@@ -26,6 +26,7 @@ class Liveness:
                 self._listening_since = db.now
                 site.heartbeats.update({host: min(at, db.now) for host, at in site.heartbeats.copy().items()})
             self._last_tick = db.now
+            site.heartbeats.update(dict.fromkeys(site.kept_waiting.copy(), db.now))
             if not self._silent(site, db):
                 return
         with site.store.write(SYSTEM) as tx:

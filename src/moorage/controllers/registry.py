@@ -35,6 +35,8 @@ class Controller:
     period_s: float
     after_writes: bool = False
     """Also runs as soon as anything has been committed."""
+    patient: bool = False
+    """Each start gives it work, which can wait while many leases start."""
 
 
 def controllers() -> list[Controller]:
@@ -45,7 +47,7 @@ def controllers() -> list[Controller]:
         Controller("healing", drift.Drift(), 0.5),
         Controller("liveness", liveness.Liveness(), 1),
         Controller("machine-sets", machine_sets.MachineSets(), 0.5),
-        Controller("rescue", rescheduling.Rescheduling(), 2),
+        Controller("rescue", rescheduling.Rescheduling(), 2, patient=True),
         Controller("queue", queue.Queue(), 0.2),
         Controller("gaps", preemption.GapFilling(), 0.5),
         Controller("series", series.SeriesUpkeep(), 2),
@@ -61,5 +63,5 @@ def controllers() -> list[Controller]:
         Controller("streams", vm_streams.sweep, 10),
         Controller("copies", copies.tick, 0.5),
         Controller("sign-on", sign_on.recheck, 2),
-        Controller("outbox", outbox.tick, 1),
+        Controller("outbox", outbox.tick, 1, patient=True),
     ]

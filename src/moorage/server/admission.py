@@ -1,7 +1,7 @@
 """What every request passes first: its size, its caller's rate, and a turn in its lane.
 
-Reads, changes, large bodies and agents each have a lane, so a jam in one leaves the others moving. All the
-lanes together are narrower than the pool of 40 threads, so those that need no turn always find one.
+Reads, changes and agents each have a lane, and large bodies have their own, so a jam in one leaves the others moving.
+All the lanes together are narrower than the pool of 40 threads, so those that need no turn always find one.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ from moorage.server.traffic import Lane, Rates
 from moorage.services.base.site import Policy
 
 LANE_WIDTH = 8
+AGENTS_LANE_WIDTH = 2
+"""Threads share one interpreter, so a wider lane is no faster, and leaves less to people."""
 SMALL_BODY_BYTES = 64 * limits.KIB
 MOST_AGENTS_WAITING = 20_000
 
@@ -39,7 +41,10 @@ class Admission:
         self._reads, self._changes, self._large = (
             Lane(LANE_WIDTH, policy.queue_limit, policy.queue_patience_s) for _ in range(3)
         )
-        self._agents = Lane(LANE_WIDTH, MOST_AGENTS_WAITING, policy.queue_patience_s)
+        self._agents, self._agents_large = (
+            Lane(width, MOST_AGENTS_WAITING, policy.queue_patience_s)
+            for width in (AGENTS_LANE_WIDTH, LANE_WIDTH)
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -78,7 +83,7 @@ class Admission:
             if not is_upload:
                 await body.read_ahead(headers)
             if path.startswith("/v1/agent/") and not is_upload:
-                lane = self._agents
+                lane = self._agents if body.whole else self._agents_large
             else:
                 lane = self._large if not body.whole else self._reads if reads else self._changes
             await lane.enter()

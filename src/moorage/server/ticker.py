@@ -46,6 +46,8 @@ def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threa
     trouble = None
     while not stop.is_set():
         pause = controller.period_s
+        if controller.patient:
+            site.await_calm()
         try:
             if (wake_at := controller.tick(site)) is not None:
                 pause = min(pause, wake_at - site.store.clock())

@@ -33,7 +33,7 @@ from moorage.wire.moves import Bytes, CopyReport
 from moorage.wire.streams import Call
 from moorage.wire.tuning import Tuning, TuningReport
 
-POLL_SECONDS = 10
+POLL_SECONDS = 15
 """The longest that a poll waits. Each poll is also the host's heartbeat."""
 
 MOST_REASON_CHARACTERS = 500

@@ -1,5 +1,6 @@
 """What every use case is handed."""
 
+import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -76,6 +77,10 @@ class Site:
     new_id: Callable[[], str] = lambda: str(uuid.uuid4())
     heartbeats: dict[int, Instant] = field(default_factory=dict)
     """When each host was last heard from. They come too often to go through the write lock."""
+    kept_waiting: set[int] = field(default_factory=set)
+    """The hosts whose polls have news, and wait their turn to be told it. Their silence is the service's own."""
+    rush: threading.Lock = field(default_factory=threading.Lock)
+    """Held while many leases start or end. What would slow that down calls `await_calm`."""
     forest: ForestCache = field(default_factory=ForestCache)
     queue: QueueCache = field(default_factory=QueueCache)
     url_is_public: bool = False
@@ -92,6 +97,10 @@ class Site:
     @property
     def fingerprint(self) -> str | None:
         return fingerprint_of(self.authority) if self.authority else None
+
+    def await_calm(self) -> None:
+        with self.rush:
+            pass
 
     def revision(self) -> int:
         with self.store.read() as db:
