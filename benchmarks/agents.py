@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks import large_sites, rush
 from benchmarks.crowd import polling
-from benchmarks.harness import Table, in_ms, moorage, require, until
+from benchmarks.harness import Server, Table, in_ms, moorage, require, until
+from moorage.api.long_poll import hold_s
 from moorage.wire.agent import POLL_SECONDS
 from tests.support import processes
 from tests.support.postgres import running_postgres
@@ -18,17 +19,17 @@ MOST_CORES = 0.5
 MOST_MIB = 1536
 
 
-def at_rest(table: Table, folder: Path, hosts: int = 10_000, steady_s: float = 3 * POLL_SECONDS) -> None:
+def at_rest(table: Table, folder: Path, hosts: int = 10_000, steady_s: float = 2 * POLL_SECONDS) -> None:
     with large_sites.serving(folder, hosts) as server:
         large_sites.quiet_booking(server)  # So that the caches are as full as on a site in use.
         alone = server.busy_share(steady_s / 3)
         with polling([server.url], range(1, hosts + 1), steady_s / 3) as crowd:
             until(lambda: crowd.all_polling(hosts), "every agent to come")
-            time.sleep(steady_s / 3)
+            time.sleep(steady_s / 2)
             polls, share = crowd.polls, server.busy_share(steady_s)
             polls, peak_mib = crowd.polls - polls, server.peak_mib()
     # A service that falls behind its agents would seem to need less.
-    behind = max(1, hosts * steady_s / POLL_SECONDS / max(1, polls))
+    behind = max(1, hosts * steady_s / hold_s(hosts, rush.OFFLINE_AFTER_S) / max(1, polls))
     each = (
         f"{in_ms((share - alone) * steady_s / max(1, polls))} for each of {polls:,} polls in {steady_s:g} s"
     )
@@ -39,6 +40,10 @@ def at_rest(table: Table, folder: Path, hosts: int = 10_000, steady_s: float = 3
         share * behind <= MOST_CORES,
     )
     table.check("Peak memory with them", f"{peak_mib} MiB", "under 1.5 GiB", peak_mib < MOST_MIB)
+
+
+def _gone_offline(server: Server) -> list[object]:
+    return json.loads(server.call("GET", "/v1/events?kind=host.offline&limit=1000"))
 
 
 def losing_a_replica(table: Table, folder: Path, hosts: int = 10_000, leases: int = 100) -> None:
@@ -55,9 +60,11 @@ def losing_a_replica(table: Table, folder: Path, hosts: int = 10_000, leases: in
         with (
             moorage(folder, *options) as doomed,
             moorage(other, *options) as survivor,
-            polling([doomed.url, survivor.url], range(1, hosts + 1)) as crowd,
+            polling([doomed.url, survivor.url], range(1, hosts + 1), spread_s=3) as crowd,
         ):
             until(lambda: crowd.all_polling(hosts), "every agent to come")
+            until(lambda: crowd.polls >= hosts, "the replicas to answer them")
+            require(not _gone_offline(survivor), "Hosts went offline while the replicas started.")
             rush.add_image(survivor)
             roomy = rush.with_room(survivor, min(hosts, 10 * leases))
             start = int(time.time() + 2 * leases * rush.rehearse(survivor, roomy)) + 3
@@ -72,7 +79,7 @@ def losing_a_replica(table: Table, folder: Path, hosts: int = 10_000, leases: in
             back_s = time.time() - start + 1
             time.sleep(max(0, 2 * rush.OFFLINE_AFTER_S - back_s))
             rush.require_started(survivor, wave)
-            offline = json.loads(survivor.call("GET", "/v1/events?kind=host.offline&limit=1000"))
+            offline = _gone_offline(survivor)
     table.check(
         f"{hosts:,} agents on two replicas, of which one is killed",
         f"{len(offline)} hosts counted as offline; the longest silence was {crowd.longest_silence_s:.0f} s; "

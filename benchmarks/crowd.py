@@ -6,10 +6,11 @@ state. Unlike one, it says at once that its VMs run, and neither fetches images 
 
 import asyncio
 import json
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -64,7 +65,8 @@ def polling(urls: Sequence[str], host_ids: Sequence[int], spread_s: float = POLL
     async def run() -> None:
         pause_s = spread_s / len(host_ids)
         agents = [
-            asyncio.create_task(_agent(urls, i, n * pause_s, built, crowd)) for n, i in enumerate(host_ids)
+            asyncio.create_task(_agent(urls, i, n * pause_s, dict(built), crowd))
+            for n, i in enumerate(host_ids)
         ]
         await asyncio.to_thread(stop.wait)
         for agent in agents:
@@ -86,25 +88,37 @@ async def _agent(urls: Sequence[str], host_id: int, delay_s: float, state: dict,
     crowd.heard_at[host_id] = time.time()
     try:
         for turn in range(len(urls)):
-            url, in_touch = urls[(host_id + turn) % len(urls)], turn == 0
-            with (
-                suppress(ConnectionError, asyncio.IncompleteReadError),
-                closing(_Line(url, host_id, crowd)) as poller,
-                closing(_Line(url, host_id, crowd)) as reporter,
-            ):
-                while True:
-                    reporter.close_if_idle()
-                    known = f"epoch={state['epoch']}&revision={state['revision']}"
-                    reply = await poller.send("GET", f"desired?{known}&wait={POLL_SECONDS * in_touch}")
-                    crowd.note_poll(host_id)
-                    if reply or not in_touch:
-                        state, in_touch = json.loads(reply) if reply else state, True
-                        await reporter.send("POST", "report", _report(host_id, state))
-                        crowd.told_at[host_id] = time.time()
-            await asyncio.sleep(RETRY_SECONDS)
+            try:
+                await _talk(urls[(host_id + turn) % len(urls)], host_id, state, crowd, in_touch=turn == 0)
+            except* (ConnectionError, asyncio.IncompleteReadError):
+                await asyncio.sleep(RETRY_SECONDS)
         raise Wrong("No replica answers.")
     except Exception as error:
         crowd.failures.append(error)
+
+
+async def _talk(url: str, host_id: int, state: dict, crowd: Crowd, *, in_touch: bool) -> None:
+    """Poll and report until the replica goes away. As in an agent, a slow report holds up no poll."""
+    news = asyncio.Event()
+
+    async def keep_reporting() -> None:
+        while await news.wait():
+            news.clear()
+            await reporter.send("POST", "report", _report(host_id, state))
+            crowd.told_at[host_id] = time.time()
+
+    with closing(_Line(url, host_id, crowd)) as poller, closing(_Line(url, host_id, crowd)) as reporter:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(keep_reporting())
+            while True:
+                reporter.close_if_idle()
+                known = f"epoch={state['epoch']}&revision={state['revision']}"
+                reply = await poller.send("GET", f"desired?{known}&wait={POLL_SECONDS * in_touch}")
+                crowd.note_poll(host_id)
+                if reply or not in_touch:
+                    state.update(json.loads(reply or "{}"))
+                    in_touch = True
+                    news.set()
 
 
 def _report(host_id: int, state: dict) -> bytes:
@@ -138,7 +152,7 @@ class _Line:
         self.close_if_idle()
         if self._streams is None:
             self._streams = await asyncio.open_connection(self._url.hostname, self._url.port)
-        reader, writer = self._streams
+        (reader, writer), self._used_at = self._streams, math.inf
         head = f"{method} /v1/agent/{route} HTTP/1.1\r\n{self._headers}Content-Length: {len(body)}\r\n\r\n"
         writer.write(head.encode() + body)
         status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().strip().split("\r\n")
