@@ -52,7 +52,7 @@ test-faults: .venv/dev
 test-opentofu: .venv/dev .tofu/ready
 	$(BIN)/pytest tests/automation/opentofu.py
 
-# Upgrades a running site from the last release's own code, which it takes from git. See docs/contributing.md.
+# Upgrades a running site from release 0.1.0, whose own code it takes from git. See docs/contributing.md.
 test-upgrade: .venv/dev .release/ready
 	$(BIN)/pytest --verbose --exitfirst $(if $(POSTGRES),--postgres) tests/releases/upgrade.py
 

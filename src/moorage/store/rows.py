@@ -186,7 +186,7 @@ class Rows(Generic[T]):
 def form_of(conditions: Mapping[str, Any]) -> tuple[Form, dict[str, Any]]:
     """Split conditions into the form that a statement is built from, and the values that it is run with."""
     form: list[tuple[str, Test]] = []
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in conditions.items():
         if value is None:
             form.append((name, "null"))
