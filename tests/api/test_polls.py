@@ -1,9 +1,11 @@
 """A poll trusts what the gate has just read, unless its host has changed since."""
 
+import asyncio
+
 import pytest
 
 from benchmarks import estate
-from moorage.api.long_poll import PollWaiters
+from moorage.api.long_poll import NAP_S, PollWaiters
 from moorage.services.agents import desired
 from tests.support.lab import Lab, Person, Refused, at
 
@@ -37,6 +39,16 @@ def test_a_change_between_the_gate_and_the_wait_is_not_slept_through(agent, monk
     known, changes = agent.get("/agent/desired"), PollWaiters.changes
     monkeypatch.setattr(PollWaiters, "changes", change_then_wait)
     assert poll(agent, known, 5)["revision"] > known["revision"]
+
+
+def test_news_waits_for_a_rush_of_starts_but_not_for_ever(agent, monkeypatch):
+    known, naps, sleep = agent.get("/agent/desired"), [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: naps.append(seconds) or sleep(seconds))
+    with agent.lab.site.store.write("test") as tx:
+        tx.touch(1)
+    assert (poll(agent, known, 0.4)["revision"] > known["revision"], NAP_S in naps) == (True, False)
+    with agent.lab.site.rush:
+        assert (poll(agent, known, 0.4)["revision"] > known["revision"], NAP_S in naps) == (True, True)
 
 
 def test_no_poll_is_held_for_a_credential_that_was_revoked(agent):

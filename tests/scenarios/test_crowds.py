@@ -1,11 +1,13 @@
 """Many hosts that fall silent at once, and many leases that start at once."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from moorage.api.long_poll import hold_s
 from moorage.controllers import batches
+from moorage.services.agents import desired
 from moorage.services.ledger import rescheduling
 from tests.support.lab import at
 from tests.support.processes import eventually
@@ -14,7 +16,15 @@ SILENT = ("a", "b", "c")
 
 
 def homes(lab):
-    return {lease["name"]: lease["placements"][0]["host"] for lease in lab.get("/leases")}
+    return {
+        lease["name"]: lease["placements"][0]["host"]
+        for lease in lab.get("/leases")
+        if lease["state"] != "active"
+    }
+
+
+def degraded(lab):
+    return sorted(lease["name"] for lease in lab.get("/leases") if lease["degraded"])
 
 
 def pass_time(lab, seconds):
@@ -32,6 +42,7 @@ def cut_off(lab, monkeypatch):
     for name, hour in zip(SILENT, (14, 12, 13), strict=True):
         lab.add_host(name, rack=name)
         lab.book(f"on-{name}", at(hour), at(15), gpus=1, where=f"rack in ({name}, spare)")
+    lab.book("running", end=at(11), gpus=1, on=["a"])
     lab.add_host("spare", rack="spare")
     lab.settle()
     lab.cut_off.update(SILENT)
@@ -40,6 +51,7 @@ def cut_off(lab, monkeypatch):
 
 
 def test_silent_hosts_are_cleared_in_the_order_of_their_next_starts(lab, cut_off):
+    assert degraded(lab) == ["running"]
     for moved in ("b", "bc", "abc"):
         assert homes(lab) == {f"on-{name}": "spare" if name in moved else name for name in SILENT}
         lab.controller("rescue").tick(lab.site)
@@ -51,14 +63,14 @@ def test_hosts_that_are_back_before_their_turn_keep_their_leases(lab, cut_off):
     lab.step_agents()
     lab.settle()
     assert homes(lab) == {"on-a": "a", "on-b": "spare", "on-c": "c"}
-    assert (lab.get("/events", kind="lease.degraded"), lab.get("/doctor")["violations"]) == ([], [])
+    assert (degraded(lab), lab.get("/doctor")["violations"]) == ([], [])
 
 
 def test_a_lease_with_no_way_out_takes_no_turn_from_the_others(lab, cut_off):
     lab.patch("/hosts/spare", cordoned=True)
     for _ in SILENT:
         lab.controller("rescue").tick(lab.site)
-    assert [lease["name"] for lease in lab.get("/leases") if lease["degraded"]] == ["on-a", "on-c"]
+    assert degraded(lab) == ["on-a", "on-c", "running"]
 
 
 def test_leases_that_are_due_together_start_in_several_writes(lab, monkeypatch):
@@ -74,11 +86,13 @@ def test_leases_that_are_due_together_start_in_several_writes(lab, monkeypatch):
     assert {lease["state"] for lease in lab.get("/leases")} == {"active"}
 
 
-def test_a_host_whose_poll_the_service_keeps_waiting_is_not_silent(lab):
+def test_a_host_whose_poll_the_service_keeps_waiting_is_not_silent(lab, monkeypatch):
     agent = lab.add_host("a").agent
     lab.settle()
     lab.book("news", gpus=1)
-    with ThreadPoolExecutor(1) as pool, lab.site.rush:
+    backlog, answer = threading.Lock(), desired.desired_state
+    monkeypatch.setattr(desired, "desired_state", lambda *asked: backlog.acquire() and answer(*asked))
+    with ThreadPoolExecutor(1) as pool, backlog:
         step = pool.submit(agent.step)
         eventually(lambda: lab.site.kept_waiting, "the poll to come")
         for _ in range(6):

@@ -27,6 +27,8 @@ MOST_WAIT_S = 3600
 """The most that a poll may ask for. It gets no more than `POLL_SECONDS`."""
 USUAL_HOLD_S = 10
 MOST_POLLS_PER_S = 500
+NAP_S = 0.25
+"""How often a poll with news looks whether a rush of starts is over. It waits for half of its hold at most."""
 GATHER_S = 0.1
 """The least time between two queries for the credentials of polls."""
 
@@ -109,10 +111,15 @@ class HeldPolls:
         if agent is None:
             return False
         scope["proved"] = {enrolment.authenticate_host: agent}
-        if not agent.knows_latest(epoch, revision):
-            return False
-        longest_s = hold_s(len(self._site.heartbeats), self._site.policy.offline_after_s)
-        return not await self._waiters.changes(agent.host_id, agent.asked_at, min(wait_s, longest_s))
+        wait_s = min(wait_s, hold_s(len(self._site.heartbeats), self._site.policy.offline_after_s))
+        if agent.knows_latest(epoch, revision) and not await self._waiters.changes(
+            agent.host_id, agent.asked_at, wait_s
+        ):
+            return True
+        until_s = time.monotonic() + wait_s / 2
+        while self._site.rush.locked() and time.monotonic() < until_s:
+            await asyncio.sleep(NAP_S)
+        return False
 
     async def _agent_of(self, credential: str | None) -> Agent | None:
         """The query begins after the poll has come, so a credential that was revoked before then fails."""

@@ -35,19 +35,19 @@ class Controller:
     period_s: float
     after_writes: bool = False
     """Also runs as soon as anything has been committed."""
-    patient: bool = False
-    """Each start gives it work, which can wait while many leases start."""
+    pressing: bool = False
+    """Goes on while many leases start, which the others wait for."""
 
 
 def controllers() -> list[Controller]:
     return [
-        Controller("replicas", replicas.Replicas(), 0.2),
-        Controller("timetable", lifecycle.tick, 0.5, after_writes=True),
-        Controller("evictions", preemption.Evictions(), 0.5),
+        Controller("replicas", replicas.Replicas(), 0.2, pressing=True),
+        Controller("timetable", lifecycle.tick, 0.5, after_writes=True, pressing=True),
+        Controller("evictions", preemption.Evictions(), 0.5, pressing=True),
         Controller("healing", drift.Drift(), 0.5),
-        Controller("liveness", liveness.Liveness(), 1),
+        Controller("liveness", liveness.Liveness(), 1, pressing=True),
         Controller("machine-sets", machine_sets.MachineSets(), 0.5),
-        Controller("rescue", rescheduling.Rescheduling(), 2, patient=True),
+        Controller("rescue", rescheduling.Rescheduling(), 2),
         Controller("queue", queue.Queue(), 0.2),
         Controller("gaps", preemption.GapFilling(), 0.5),
         Controller("series", series.SeriesUpkeep(), 2),
@@ -63,5 +63,5 @@ def controllers() -> list[Controller]:
         Controller("streams", vm_streams.sweep, 10),
         Controller("copies", copies.tick, 0.5),
         Controller("sign-on", sign_on.recheck, 2),
-        Controller("outbox", outbox.tick, 1, patient=True),
+        Controller("outbox", outbox.tick, 1),
     ]

@@ -1,6 +1,7 @@
 """Runs the controllers, each on a thread of its own, so that a slow one makes no lease late."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -46,8 +47,8 @@ def _run(site: Site, controller: Controller, alarm: threading.Event, stop: threa
     trouble = None
     while not stop.is_set():
         pause = controller.period_s
-        if controller.patient:
-            site.await_calm()
+        while site.rush.locked() and not controller.pressing:
+            time.sleep(BURST_S)
         try:
             if (wake_at := controller.tick(site)) is not None:
                 pause = min(pause, wake_at - site.store.clock())

@@ -39,7 +39,6 @@ class _Setup:
 def desired_state(site: Site, agent: Agent, epoch: str | None, revision: int) -> DesiredState | None:
     """Return a host's whole desired state, or None when its agent has the latest already."""
     host_id = agent.host_id
-    site.await_calm()
     with site.store.read() as db:
         host = hosts.get(db, host_id)
         if host.doubt:

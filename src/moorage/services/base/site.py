@@ -80,7 +80,7 @@ class Site:
     kept_waiting: set[int] = field(default_factory=set)
     """The hosts whose polls have news, and wait their turn to be told it. Their silence is the service's own."""
     rush: threading.Lock = field(default_factory=threading.Lock)
-    """Held while many leases start or end. What would slow that down calls `await_calm`."""
+    """Held while many leases start or end. Polls and most controllers then wait, as they would slow that down."""
     forest: ForestCache = field(default_factory=ForestCache)
     queue: QueueCache = field(default_factory=QueueCache)
     url_is_public: bool = False
@@ -97,10 +97,6 @@ class Site:
     @property
     def fingerprint(self) -> str | None:
         return fingerprint_of(self.authority) if self.authority else None
-
-    def await_calm(self) -> None:
-        with self.rush:
-            pass
 
     def revision(self) -> int:
         with self.store.read() as db:

@@ -73,7 +73,8 @@ def put_change(tx: Writer, host_id: int, change: wire.HostChange) -> bool:
 def mark_offline(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
     """Mark hosts as offline, all before any lease moves. What runs there keeps its hardware, as it may still run.
 
-    When a network fails, many go at once and soon come back. The rescheduling controller gets to the rest in turn.
+    When a network fails, many go at once and soon come back. So one round of them is cleared here, and a controller
+    gets to the rest in turn.
     """
     hosts.update(tx, list(host_ids), online=False)
     tx.touch(*host_ids, same_claims=True)
@@ -82,7 +83,9 @@ def mark_offline(site: Site, tx: Writer, host_ids: Collection[int]) -> None:
         tx.record(
             "host.offline", name, f"Host {name} has not been heard from for {site.policy.offline_after_s} s."
         )
-    capacity.follow_hosts(site, tx, sorted(rescheduling.next_round(tx.fleet, host_ids)))
+    first = rescheduling.next_round(tx.fleet, host_ids)
+    capacity.follow_hosts(site, tx, sorted(first))
+    rescheduling.mark_started(tx, sorted(set(host_ids) - set(first)))
 
 
 def fence_host(site: Site, caller: Caller, name: str) -> wire.HostDetail:

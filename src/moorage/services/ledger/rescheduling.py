@@ -98,6 +98,11 @@ def mark(tx: Writer, *host_ids: int) -> None:
     _write_marks(tx, [claim for host_id in host_ids for claim in _remarked(tx.fleet[host_id], tx.now)])
 
 
+def mark_started(tx: Writer, host_ids: Collection[int]) -> None:
+    """Do that only for the claims that can no longer move."""
+    _write_marks(tx, [c for host_id in host_ids for c in _remarked(tx.fleet[host_id], tx.now) if c.started])
+
+
 def _write_marks(tx: Writer, remarked: Sequence[Claim]) -> None:
     writer.commit(tx, remarked)
     for claim, log in event_log.about_claims(tx, remarked):

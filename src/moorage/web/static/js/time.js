@@ -3,7 +3,7 @@
 export const MINUTE = 60;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
-export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const day = { day: "numeric", month: "short" };
 const clock = { hour: "2-digit", minute: "2-digit" };
