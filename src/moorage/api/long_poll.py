@@ -27,8 +27,9 @@ MOST_WAIT_S = 3600
 """The most that a poll may ask for. It gets no more than `POLL_SECONDS`."""
 USUAL_HOLD_S = 10
 MOST_POLLS_PER_S = 500
+MOST_HELD_BACK_S = 8
+"""How long news waits for a rush of starts to end. A call for a stream must be answered within 10 s."""
 NAP_S = 0.25
-"""How often a poll with news looks whether a rush of starts is over. It waits for half of its hold at most."""
 GATHER_S = 0.1
 """The least time between two queries for the credentials of polls."""
 
@@ -116,7 +117,7 @@ class HeldPolls:
             agent.host_id, agent.asked_at, wait_s
         ):
             return True
-        until_s = time.monotonic() + wait_s / 2
+        until_s = time.monotonic() + min(wait_s, MOST_HELD_BACK_S)
         while self._site.rush.locked() and time.monotonic() < until_s:
             await asyncio.sleep(NAP_S)
         return False

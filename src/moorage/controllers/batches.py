@@ -15,8 +15,8 @@ BATCH = 100
 BATCH_S = 0.1
 """A batch ends after so many objects or so much time, so that other writes get their turn in between."""
 
-CROWD = 50
-"""Objects that are acted on as one. That takes about as long as a batch of single ones."""
+CROWD = 100
+"""Objects that are acted on as one. A booking waits for one such write."""
 
 T = TypeVar("T")
 log = structlog.get_logger()
