@@ -55,11 +55,8 @@ async def poll(
         raise Unavailable("server.stopping", "The service is shutting down.", "Try again shortly.")
     if not wait and agent.knows_latest(epoch, revision):
         return Response(status_code=204)
-    site.kept_waiting.add(agent.host_id)
-    try:
+    with enrolment.kept_waiting(site, agent):
         state = await for_a_poll(request.scope, desired.desired_state, site, agent, epoch, revision)
-    finally:
-        site.kept_waiting.discard(agent.host_id)
     return state or Response(status_code=204)
 
 

@@ -28,8 +28,9 @@ MOST_WAIT_S = 3600
 USUAL_HOLD_S = 10
 MOST_POLLS_PER_S = 500
 MOST_HELD_BACK_S = 8
-"""How long news waits for a rush of starts to end. A call for a stream must be answered within 10 s."""
+"""How long news waits for a rush of starts to end. The call for a stream, which may be among it, lasts 10 s."""
 NAP_S = 0.25
+TURN_S = 0.005
 GATHER_S = 0.1
 """The least time between two queries for the credentials of polls."""
 
@@ -93,7 +94,7 @@ class HeldPolls:
     def __init__(self, app: ASGIApp, site: Site, waiters: PollWaiters) -> None:
         self._app, self._site, self._waiters = app, site, waiters
         self._gathering: dict[asyncio.AbstractEventLoop, _Gathering] = {}
-        self._next_query_s = 0.0
+        self._next_query_s = self._next_turn_s = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
@@ -117,10 +118,18 @@ class HeldPolls:
             agent.host_id, agent.asked_at, wait_s
         ):
             return True
-        until_s = time.monotonic() + min(wait_s, MOST_HELD_BACK_S)
+        if self._site.rush.locked():
+            with enrolment.kept_waiting(self._site, agent):
+                await self._sit_out_rush(min(wait_s, MOST_HELD_BACK_S))
+        return False
+
+    async def _sit_out_rush(self, most_s: float) -> None:
+        """Polls then go on one by one, as people's requests would wait behind all that go at once."""
+        until_s = time.monotonic() + most_s
         while self._site.rush.locked() and time.monotonic() < until_s:
             await asyncio.sleep(NAP_S)
-        return False
+        self._next_turn_s = max(self._next_turn_s, time.monotonic()) + TURN_S
+        await asyncio.sleep(self._next_turn_s - time.monotonic())
 
     async def _agent_of(self, credential: str | None) -> Agent | None:
         """The query begins after the poll has come, so a credential that was revoked before then fails."""

@@ -1,7 +1,8 @@
 """How a host joins, and how its agent proves which host it is."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from moorage.core.capacity.topology import Machine
@@ -143,6 +144,16 @@ def authenticate_hosts(site: Site, credentials: Collection[str | None]) -> dict[
         )
         for host in found
     }
+
+
+@contextmanager
+def kept_waiting(site: Site, agent: Agent) -> Iterator[None]:
+    """Count a host as heard for as long as the service is slow to answer its poll."""
+    site.kept_waiting.add(agent.host_id)
+    try:
+        yield
+    finally:
+        site.kept_waiting.discard(agent.host_id)
 
 
 def require_possible(machine: Machine) -> None:
