@@ -94,8 +94,7 @@ def test_a_script_deletes_what_it_names_without_yes(run):
 
 @pytest.mark.parametrize(("answer", "projects"), [("y\n", ["admin", "p"]), ("n\n", ["admin"])])
 def test_a_person_is_asked(lab, run, monkeypatch, tmp_path, answer, projects):
-    for module in (apply, prompts):
-        monkeypatch.setattr(module, "interactive", lambda: True)
+    monkeypatch.setattr(prompts, "interactive", lambda: True)
     (tmp_path / "p.yaml").write_text(native("Project", "p"))
     run(f"apply -f {tmp_path}/p.yaml", answer)
     assert sorted(project["name"] for project in lab.get("/projects")) == projects
