@@ -15,8 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
+# A background job ignores SIGINT, and under nohup SIGHUP. The programs that tests end so would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 shortcuts.install()
 
